@@ -1,0 +1,98 @@
+"""Named arrays, and fitting them to a model's inputs without losing any value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensormill_shared.errors import BadInput
+from tensormill_shared.signature import Signature, TensorSpec
+
+Array = NDArray[Any]
+Tensors = Mapping[str, Array]
+"""A string tensor is an array of `bytes` objects."""
+
+UNNAMED = ""
+"""The key of an array that came with no name, which suits a model with one input."""
+
+
+def conform(given: Tensors, signature: Signature) -> dict[str, Array]:
+    """Return `given` under the model's names, types and shapes, or raise `BadInput`."""
+    required = signature.required_inputs
+    if len(given) == 1 and len(required) == 1 and UNNAMED in given:
+        given = {required[0].name: given[UNNAMED]}
+    fitted = {
+        spec.name: _reshape(_cast(given[spec.name], spec), spec)
+        for spec in signature.inputs
+        if spec.name in given
+    }
+    if len(fitted) < len(given) or any(spec.name not in fitted for spec in required):
+        names = ", ".join(repr(name) if name else "an unnamed array" for name in given)
+        raise BadInput(
+            f"The model takes {'; '.join(map(str, required))}, but was given {names or 'nothing'}.",
+            "Give one array for each input, under the input's name.",
+        )
+    return fitted
+
+
+def _reshape(array: Array, spec: TensorSpec) -> Array:
+    wanted = spec.shape
+    if wanted is None:
+        return array
+    # One item without its batch axis can only mean a batch of one.
+    batched = array[np.newaxis] if array.ndim == len(wanted) - 1 else array
+    if batched.ndim == len(wanted):
+        for size, needed in zip(batched.shape, wanted, strict=True):
+            if needed is not None and size != needed:
+                break
+        else:
+            return batched
+    raise BadInput(
+        f"Input {spec.name!r} has shape {list(array.shape)}, but the model takes {spec}.",
+        "Reshape the array to match; ? stands for any size.",
+    )
+
+
+def _cast(array: Array, spec: TensorSpec) -> Array:
+    is_text = array.dtype.kind in "OSU"
+    if spec.dtype == "string" and is_text:
+        return as_strings(array)
+    if spec.dtype == "string" or array.dtype.kind not in "biuf":
+        raise BadInput(
+            f"Input {spec.name!r} holds {'text' if is_text else array.dtype}, "
+            f"but the model takes {spec}.",
+            f"Give it {spec.dtype} values.",
+        )
+    if array.dtype == spec.dtype:
+        return array
+    with np.errstate(all="ignore"):
+        cast = array.astype(spec.dtype)
+        lost = _changed(array, cast)
+    if lost.any():
+        raise BadInput(
+            f"Input {spec.name!r} holds the {array.dtype.name} value {array[lost].flat[0]}, "
+            f"which the model's {spec.dtype} cannot hold.",
+            f"If changing it is acceptable, cast it yourself with .astype('{spec.dtype}').",
+        )
+    return cast
+
+
+def _changed(array: Array, cast: Array) -> Array:
+    changed = (cast.astype(array.dtype) != array) | ((cast < 0) != (array < 0))
+    if array.dtype.kind == "f" and cast.dtype.kind == "f":
+        changed &= ~np.isnan(array)
+        if cast.dtype == np.float32:
+            # Fractions have no exact binary form, so the nearest float32 is their reading.
+            # A whole number may be an id or a time, and must survive exactly.
+            whole = (array == np.trunc(array)) & (np.abs(array) < 2**53)
+            changed &= whole | np.isinf(cast) | (cast == 0)
+    return np.asarray(changed)
+
+
+def as_strings(array: Array) -> Array:
+    """Return any array of text as an array of `bytes` objects."""
+    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
+    if not all(isinstance(item, bytes) for item in items):
+        raise BadInput("An array mixes text with other values.", "Give text or numbers, not both.")
+    return np.array(items, dtype=object).reshape(array.shape)

@@ -1,0 +1,28 @@
+"""The names, types and shapes that a model takes and gives."""
+
+from msgspec import Struct
+
+
+class TensorSpec(Struct, frozen=True, omit_defaults=True):
+    name: str
+    dtype: str
+    """A NumPy type's name, or `string`."""
+    shape: tuple[int | None, ...] | None
+    """`None` stands for a free dimension, or for the whole shape when even the rank is free."""
+    optional: bool = False
+    """The runtime has a value for this input when the caller gives none."""
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.name}: {self.dtype} of any shape"
+        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
+        return f"{self.name}: {self.dtype} [{sizes}]"
+
+
+class Signature(Struct, frozen=True):
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+    @property
+    def required_inputs(self) -> list[TensorSpec]:
+        return [spec for spec in self.inputs if not spec.optional]
