@@ -18,7 +18,13 @@ class Format(str, Enum):
     SAVED_MODEL = "saved_model"
     KERAS2 = "keras2"
     KERAS3 = "keras3"
+    FROZEN = "frozen"
+    CHECKPOINT = "checkpoint"
     ONNX = "onnx"
+    TFLITE = "tflite"
+    STABLEHLO = "stablehlo"
+    OP_GRAPH = "op_graph"
+    """The JSON that `inspect` writes. It has no weights, so it converts to nothing."""
     TF_GRAPH = "tf_graph"
     """The in-memory graph that every TensorFlow source loads into and every exporter reads."""
 
@@ -41,29 +47,50 @@ def edge(source: Format, target: Format, role: Role = Role.CONVERT) -> Edge:
 LOAD_SAVED_MODEL = edge(Format.SAVED_MODEL, Format.TF_GRAPH)
 LOAD_KERAS2 = edge(Format.KERAS2, Format.TF_GRAPH)
 LOAD_KERAS3 = edge(Format.KERAS3, Format.TF_GRAPH)
+LOAD_FROZEN = edge(Format.FROZEN, Format.TF_GRAPH)
+LOAD_CHECKPOINT = edge(Format.CHECKPOINT, Format.TF_GRAPH)
 EXPORT_ONNX = edge(Format.TF_GRAPH, Format.ONNX)
+EXPORT_TFLITE = edge(Format.TF_GRAPH, Format.TFLITE)
+EXPORT_FROZEN = edge(Format.TF_GRAPH, Format.FROZEN)
+EXPORT_SAVED_MODEL = edge(Format.TF_GRAPH, Format.SAVED_MODEL)
+EXPORT_STABLEHLO = edge(Format.TF_GRAPH, Format.STABLEHLO)
 ACCEPT_ONNX = edge(Format.ONNX, Format.ONNX)
+ACCEPT_TFLITE = edge(Format.TFLITE, Format.TFLITE)
+TFLITE_TO_ONNX = edge(Format.TFLITE, Format.ONNX)
 
-TARGETS: dict[Format, Role] = {Format.ONNX: Role.CPU}
+TARGETS: dict[Format, Role] = {
+    Format.ONNX: Role.CPU,
+    Format.TFLITE: Role.CPU,
+    Format.FROZEN: Role.CONVERT,
+    Format.SAVED_MODEL: Role.CONVERT,
+    Format.STABLEHLO: Role.CONVERT,
+}
 """The formats that a conversion can end in, and the workers that run each."""
 
 
-def route(source: Format, target: Format) -> list[Edge]:
-    """Return the shortest chain of one or more edges from `source` to `target`."""
+def routes(source: Format) -> dict[Format, list[Edge]]:
+    """Return the shortest chain of one or more edges to each format that `source` can reach."""
     paths = deque([step] for step in EDGES if step.source is source)
-    seen = set()
+    shortest: dict[Format, list[Edge]] = {}
     while paths:
         path = paths.popleft()
         end = path[-1].target
-        if end is target:
-            return path
-        if end not in seen:
-            seen.add(end)
+        if end not in shortest:
+            shortest[end] = path
             paths.extend([*path, step] for step in EDGES if step.source is end)
-    offered = ", ".join(known.value for known in TARGETS if known in seen)
+    return shortest
+
+
+def route(source: Format, target: Format) -> list[Edge]:
+    """Return the steps from `source` to `target`, or raise `Unsupported`."""
+    reached = routes(source)
+    if target in reached:
+        return reached[target]
+    offered = ", ".join(known.value for known in TARGETS if known in reached)
     raise Unsupported(
         f"There is no route from {source.value} to {target.value}.",
-        f"Convert it to one of: {offered}; or start from the model that it was made from.",
+        "Start from the model that it was made from"
+        + (f", or convert it to one of: {offered}." if offered else "."),
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from tensormill_shared.arrays import Tensors
+from tensormill_shared.errors import BadInput
 from tensormill_shared.signature import Signature
 
 
@@ -18,3 +19,11 @@ class Runtime(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+def rejected(error: Exception | str) -> BadInput:
+    """The error for values that a model's runtime refused to compute with."""
+    return BadInput(
+        f"The model rejected its input: {' '.join(str(error).split())[:500]}",
+        "Check that ids are in range and that the inputs' sizes agree with each other.",
+    )
