@@ -31,3 +31,9 @@ bench: $(READY)
 constraints:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate \
 		--all-extras --group dev pyproject.toml --output-file constraints.txt
+
+# Fresh secrets for docker-compose.yml.
+.env:
+	umask 077 && for name in TENSORMILL_TOKEN REDIS_PASSWORD S3_ACCESS_KEY S3_SECRET_KEY; do \
+		echo "$$name=$$($(PYTHON) -c 'import secrets; print(secrets.token_hex(20))')"; \
+	done > $@

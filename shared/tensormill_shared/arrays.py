@@ -1,6 +1,6 @@
 """Named arrays, and fitting them to a model's inputs without losing any value."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,42 +19,55 @@ UNNAMED = ""
 
 def conform(given: Tensors, signature: Signature) -> dict[str, Array]:
     """Return `given` under the model's names, types and shapes, or raise `BadInput`."""
+    fitted = {}
+    for key, spec in match_names(given.keys(), signature).items():
+        array = _cast(given[key], spec)
+        if spec.shape is not None:
+            # One item without its batch axis can only mean a batch of one.
+            batched = array[np.newaxis] if array.ndim == len(spec.shape) - 1 else array
+            if not fits(batched.shape, spec.shape):
+                raise wrong_shape(array.shape, spec)
+            array = batched
+        fitted[spec.name] = array
+    return fitted
+
+
+def match_names(keys: Collection[str], signature: Signature) -> dict[str, TensorSpec]:
+    """Return the input that each key stands for."""
+    matched = {spec.name: spec for spec in signature.inputs if spec.name in keys}
+    if len(matched) == len(keys) == len(signature.inputs):
+        return matched
     required = signature.required_inputs
-    if len(given) == 1 and len(required) == 1 and UNNAMED in given:
-        given = {required[0].name: given[UNNAMED]}
-    fitted = {
-        spec.name: _reshape(_cast(given[spec.name], spec), spec)
-        for spec in signature.inputs
-        if spec.name in given
-    }
-    if len(fitted) < len(given) or any(spec.name not in fitted for spec in required):
-        names = ", ".join(repr(name) if name else "an unnamed array" for name in given)
+    if len(keys) == len(required) == 1 and UNNAMED in keys:
+        return {UNNAMED: required[0]}
+    if len(matched) < len(keys) or any(spec.name not in matched for spec in required):
+        names = ", ".join(repr(key) if key else "an unnamed array" for key in keys)
         raise BadInput(
             f"The model takes {'; '.join(map(str, required))}, but was given {names or 'nothing'}.",
             "Give one array for each input, under the input's name.",
         )
-    return fitted
+    return matched
 
 
-def _reshape(array: Array, spec: TensorSpec) -> Array:
-    wanted = spec.shape
-    if wanted is None:
-        return array
-    # One item without its batch axis can only mean a batch of one.
-    batched = array[np.newaxis] if array.ndim == len(wanted) - 1 else array
-    if batched.ndim == len(wanted):
-        for size, needed in zip(batched.shape, wanted, strict=True):
-            if needed is not None and size != needed:
-                break
-        else:
-            return batched
-    raise BadInput(
-        f"Input {spec.name!r} has shape {list(array.shape)}, but the model takes {spec}.",
+def fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    if len(shape) != len(wanted):
+        return False
+    for size, needed in zip(shape, wanted, strict=True):
+        if needed is not None and size != needed:
+            return False
+    return True
+
+
+def wrong_shape(shape: tuple[int, ...], spec: TensorSpec) -> BadInput:
+    return BadInput(
+        f"Input {spec.name!r} has shape {list(shape)}, but the model takes {spec}.",
         "Reshape the array to match; ? stands for any size.",
     )
 
 
 def _cast(array: Array, spec: TensorSpec) -> Array:
+    if spec.dtype != "string" and array.dtype == spec.dtype:
+        return array
     is_text = array.dtype.kind in "OSU"
     if spec.dtype == "string" and is_text:
         return as_strings(array)
@@ -64,8 +77,6 @@ def _cast(array: Array, spec: TensorSpec) -> Array:
             f"but the model takes {spec}.",
             f"Give it {spec.dtype} values.",
         )
-    if array.dtype == spec.dtype:
-        return array
     with np.errstate(all="ignore"):
         cast = array.astype(spec.dtype)
         lost = _changed(array, cast)

@@ -128,6 +128,17 @@ class Unavailable(TensormillError):
     retryable = True
 
 
+class NoWorker(Unavailable):
+    code = "no_worker"
+
+    @classmethod
+    def on(cls, queue: str) -> "NoWorker":
+        return cls(
+            f"No live worker serves the '{queue}' queue.",
+            f"Start one with `tensormill worker --role {queue}`.",
+        )
+
+
 class Crashed(TensormillError):
     code = "crashed"
     retryable = True

@@ -1,0 +1,3 @@
+from tensormill.cli import main
+
+main(prog_name="tensormill")

@@ -1,0 +1,143 @@
+"""What the commands share: options, waiting, printing and errors."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from tensormill.client import Client, Job
+    from tensormill_shared.status import JobStatus
+
+F = TypeVar("F", bound=Callable[..., Any])
+_JSON = "tensormill.json"
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as raised:
+            from tensormill_shared.errors import BadRequest, TensormillError
+
+            if isinstance(raised, TensormillError):
+                error = raised
+            elif isinstance(raised, OSError):
+                error = BadRequest(f"{raised}.", "Check the path and its permissions.")
+            else:
+                raise
+            show({"error": error.problem}, lambda: None)
+            if report := error.details.get("report"):
+                from tensormill.cli.model_text import failed_report
+
+                say(failed_report(report))
+            say(f"Error [{error.code}]: {error.cause}\n{error.remedy}")
+            ctx.exit(1)
+
+
+def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> None:
+    ctx.meta[_JSON] = value or ctx.meta.get(_JSON, False)
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print JSON."
+)
+no_wait_option = click.option("--no-wait", is_flag=True, help="Print the job's id and return.")
+preprocess_option = click.option(
+    "--preprocess",
+    metavar="P",
+    help="How to scale image pixels: raw (0-255), unit (0-1), signed (-1 to 1), imagenet, caffe, "
+    "or MEAN/STD.",
+)
+labels_option = click.option("--labels", metavar="FILE", help="Class names, one on each line.")
+
+
+def job_options(command: F) -> F:
+    for option in (
+        json_option,
+        no_wait_option,
+        click.option("--idempotency-key", metavar="KEY", help="The same key gives the same job."),
+        click.option("--time-limit", type=float, metavar="SECONDS", help="From the job's start."),
+        click.option("--priority", default=0, help="From -100 to 100; higher runs first."),
+    ):
+        command = option(command)
+    return command
+
+
+def connect() -> "Client":
+    from tensormill.client import Client
+
+    return Client()
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get(_JSON))
+
+
+def harmless(text: str) -> str:
+    """Spell out control characters, so that a name cannot command the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def say(text: str) -> None:
+    click.echo(harmless(text), err=True)
+
+
+def show(value: object, text: Callable[[], str | None]) -> None:
+    if wants_json():
+        import msgspec
+
+        click.echo(msgspec.json.format(msgspec.json.encode(value)))
+    elif (shown := text()) is not None:
+        click.echo(harmless(shown))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    from tabulate import tabulate
+
+    return tabulate(list(rows), headers, "plain", disable_numparse=True)
+
+
+def clock(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def announce(job: "Job") -> None:
+    status = job.status
+    show(status, lambda: job.id)
+    if status.blocked:
+        say(status.blocked)
+
+
+def follow(job: "Job", timeout: float | None = None) -> Any:
+    """Show the job's progress until it ends, and return its result."""
+    live, last, last_time = sys.stderr.isatty(), "", 0.0
+
+    def on_change(status: "JobStatus") -> None:
+        nonlocal last, last_time
+        line = status.blocked or status.message or status.state.capitalize()
+        if line == last:
+            return
+        shown = harmless(f"[{status.progress:4.0%}] {line}")
+        if live:
+            click.echo(f"\r\x1b[K{shown}", err=True, nl=bool(status.blocked))
+        elif status.blocked or time.monotonic() - last_time > 1:
+            last_time = time.monotonic()
+            click.echo(shown, err=True)
+        last = line
+
+    try:
+        job.wait(timeout, on_change)
+    except KeyboardInterrupt:
+        say(f"\n{job.id} goes on. See `tensormill jobs wait` and `tensormill jobs cancel`.")
+        raise click.exceptions.Exit(130) from None
+    except TimeoutError as error:
+        raise click.ClickException(str(error)) from None
+    finally:
+        if live:
+            click.echo("\r\x1b[K", err=True, nl=False)
+    return job.result()

@@ -1,0 +1,96 @@
+"""`convert` and `inspect`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensormill.cli import common
+
+if TYPE_CHECKING:
+    from tensormill.client import Model
+
+
+def _names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def _shapes(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    shapes = {}
+    for value in values:
+        name, _equals, sizes = value.rpartition("=")
+        parts = [size.strip().lower() for size in sizes.strip("[]() ").replace("x", ",").split(",")]
+        if not all(size.isdecimal() or size in _FREE for size in parts):
+            raise click.BadParameter(f"{value!r} should look like image=?,224,224,3")
+        shapes[name] = [None if size in _FREE else int(size) for size in parts]
+    return shapes
+
+
+_FREE = ("?", "-1", "n", "none")
+signature_option = click.option("--signature", metavar="S", help="Which of a SavedModel's to use.")
+
+
+@click.command()
+@click.argument("source")
+@click.option(
+    "--to",
+    metavar="FORMAT",
+    help="onnx, tflite, frozen, saved_model or stablehlo. Default: by -o's ending, or else onnx.",
+)
+@click.option("--name", help="Store the model as this name's next version.")
+@click.option("-o", "--output", metavar="PATH", help="Also save it as this file or in this folder.")
+@click.option("--samples", metavar="PATH", help="Verify on this data, not on generated data.")
+@click.option("--max-error", type=float, metavar="E", help="The relative error to allow.")
+@signature_option
+@click.option("--inputs", multiple=True, callback=_names, metavar="A,B", help="Input tensors.")
+@click.option("--outputs", multiple=True, callback=_names, metavar="A,B", help="Output tensors.")
+@click.option(
+    "--shape",
+    multiple=True,
+    callback=_shapes,
+    metavar="[NAME=]1,?,3",
+    help="An input's shape; ? or -1 frees a dimension.",
+)
+@click.option("--opset", type=int, help="The ONNX operator set.")
+@common.preprocess_option
+@common.labels_option
+@common.job_options
+def convert(source: str, to: str | None, output: str | None, no_wait: bool, **options: Any) -> None:
+    """Convert SOURCE (a file, a folder or a stored model) and verify the result."""
+    if output and no_wait:
+        raise click.UsageError("-o needs the job's result, so it cannot go with --no-wait.")
+    endings = {"tflite": "tflite", "pb": "frozen", "mlir": "stablehlo"}
+    to = to or endings.get((output or "").rpartition(".")[2].lower(), "onnx")
+    job = common.connect().convert(source, to, **options)
+    if no_wait:
+        common.announce(job)
+    else:
+        model, result = common.follow(job), job.status.result
+        show_model(model, output, job=job.id, **(result.summary if result else {}))
+
+
+def show_model(model: "Model", output: str | None = None, **extra: object) -> None:
+    from msgspec import to_builtins
+
+    from tensormill.cli.model_text import describe
+
+    text = describe(model.record)
+    if output:
+        extra["path"] = str(model.download(output))
+        text += f"\nSaved {extra['path']}"
+    common.show(to_builtins(model.record) | extra, lambda: text)
+
+
+@click.command()
+@click.argument("source")
+@signature_option
+@click.option("--graph", metavar="OUT.json", help="Write the op graph to this file.")
+@common.json_option
+def inspect(source: str, **options: Any) -> None:
+    """Describe SOURCE: its inputs, outputs, parameters and ops."""
+    from tensormill.cli.inspection_text import render
+
+    inspection = common.connect().inspect(source, **options)
+    common.show(inspection, lambda: render(inspection))
+
+
+COMMANDS = [convert, inspect]

@@ -1,0 +1,70 @@
+"""`infer`."""
+
+import shutil
+import sys
+import tempfile
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensormill.cli import common
+
+if TYPE_CHECKING:
+    from tensormill.client import Results
+
+_FORMATS = ("jsonl", "csv", "npz")
+
+
+@click.command()
+@click.argument("model")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="PATH", help="A .jsonl, .csv or .npz file, or a folder.")
+@click.option("--format", "kind", type=click.Choice(_FORMATS, case_sensitive=False))
+@common.preprocess_option
+@click.option("--top-k", type=int, metavar="K", help="Give the K best classes, not every score.")
+@common.labels_option
+@click.option("--on", metavar="ROLE", help="The kind of worker to run on.")
+@common.job_options
+def infer(
+    model: str,
+    inputs: tuple[str, ...],
+    output: str | None,
+    kind: str | None,
+    no_wait: bool,
+    **options: Any,
+) -> None:
+    """Run MODEL on images, arrays and tables: files, folders, globs, archives or s3:// prefixes.
+
+    Without -o the results are printed.
+    """
+    ending = (output or "").rpartition(".")[2].lower()
+    if output and no_wait:
+        raise click.UsageError("-o needs the job's result, so it cannot go with --no-wait.")
+    if kind and ending in _FORMATS and ending != kind:
+        raise click.UsageError(f"--format {kind} does not match -o {output}.")
+    if not (output or no_wait) and (kind == "npz" or (kind == "csv" and common.wants_json())):
+        raise click.UsageError(f"--format {kind} needs -o here.")
+    kind = kind or (ending if ending in _FORMATS else None if output or no_wait else "jsonl")
+    job = common.connect().infer(model, list(inputs), format=kind, **options)
+    if no_wait:
+        common.announce(job)
+    else:
+        show_results(common.follow(job), output)
+
+
+def show_results(results: "Results", output: str | None) -> None:
+    facts = {"job": results.record.job, **results.summary}
+    if output:
+        facts["path"] = str(results.download(output))
+        common.show(facts, lambda: f"Saved {facts['path']}")
+    elif common.wants_json():
+        common.show(facts | {"rows": results.rows()}, lambda: None)
+    else:
+        with tempfile.TemporaryDirectory() as folder, results.download(folder).open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+        sys.stdout.flush()
+    if "failed" in facts and (output or facts["failed"]):
+        common.say(f"{facts['succeeded']} of {facts['items']} items succeeded.")
+
+
+COMMANDS = [infer]

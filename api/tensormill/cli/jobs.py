@@ -1,0 +1,148 @@
+"""`jobs` and its verbs."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensormill.cli import common
+from tensormill.cli.convert import show_model
+from tensormill.cli.infer import show_results
+
+if TYPE_CHECKING:
+    from tensormill.client import Job
+    from tensormill_shared.status import JobStatus
+
+_STATES = ("queued", "running", "succeeded", "failed", "cancelled")
+state_option = click.option("--state", type=click.Choice(_STATES, case_sensitive=False))
+limit_option = click.option("--limit", default=20, show_default=True)
+job_argument = click.argument("job_id", metavar="JOB")
+
+
+@click.group(invoke_without_command=True)
+@state_option
+@limit_option
+@common.json_option
+@click.pass_context
+def jobs(ctx: click.Context, /, **options: Any) -> None:
+    """List jobs, or show, follow, cancel or retry one."""
+    if ctx.invoked_subcommand is None:
+        ctx.invoke(list_jobs, **options)
+
+
+@jobs.command("list")
+@state_option
+@limit_option
+@common.json_option
+def list_jobs(**options: Any) -> None:
+    """List jobs, newest first."""
+    listed = common.connect().jobs(**options)
+    rows = (
+        (job.id, job.kind, job.state, common.clock(job.created), job.title, _remark(job)[:70])
+        for job in listed
+    )
+    common.show(listed, lambda: common.table(("JOB", "KIND", "STATE", "CREATED", "", ""), rows))
+
+
+def _remark(job: "JobStatus") -> str:
+    return job.error.cause if job.error else job.blocked or job.message
+
+
+@jobs.command()
+@job_argument
+@common.json_option
+def show(job_id: str) -> None:
+    """Show a job's state, timings and outcome."""
+    job = common.connect().job(job_id).status
+    end = job.finished or time.time()
+    facts = {
+        "job": f"{job.id} ({job.kind} {job.title})",
+        "state": job.state if job.done else f"{job.state}, {job.progress:.0%}",
+        "note": _remark(job),
+        "remedy": job.error and job.error.remedy,
+        "created": common.clock(job.created),
+        "waited": f"{(job.started or end) - job.created:.2f} s",
+        "ran": job.started and f"{end - job.started:.2f} s",
+        "attempts": job.attempts,
+        "worker": job.worker,
+        "model": job.result and job.result.model,
+        **(job.result.summary if job.result else {}),
+    }
+    rows = [(key, value) for key, value in facts.items() if value not in (None, "")]
+    common.show(job, lambda: common.table((), rows))
+
+
+@jobs.command()
+@job_argument
+@common.json_option
+def logs(job_id: str) -> None:
+    """Print a job's log."""
+    lines = common.connect().job(job_id).logs()
+    common.show(lines, lambda: "\n".join(f"{common.clock(x.time)}  {x.text}" for x in lines))
+
+
+@jobs.command()
+@job_argument
+@click.option("--timeout", type=float, metavar="SECONDS")
+@common.json_option
+def wait(job_id: str, timeout: float | None) -> None:
+    """Wait for a job to end, and fail if it did."""
+    _wait(common.connect().job(job_id), timeout)
+
+
+def _wait(job: "Job", timeout: float | None = None) -> None:
+    common.follow(job, timeout)
+    common.show(job.status, lambda: f"{job.id} succeeded")
+
+
+@jobs.command()
+@job_argument
+@click.option("-o", "--output", default=".", metavar="PATH", show_default=True)
+@common.json_option
+def download(job_id: str, output: str) -> None:
+    """Wait for a job, and save its model or its results."""
+    from tensormill.client import Model
+
+    result = common.follow(common.connect().job(job_id))
+    if isinstance(result, Model):
+        show_model(result, output)
+    else:
+        show_results(result, output)
+
+
+@jobs.command()
+@job_argument
+@common.json_option
+def cancel(job_id: str) -> None:
+    """Stop a job."""
+    from tensormill_shared.errors import Conflict
+
+    job = common.connect().job(job_id)
+    if not job.cancel():
+        raise Conflict(f"{job.id} had already finished its work.", "See `tensormill jobs show`.")
+    common.show(job.status, lambda: f"{job.id} is cancelled")
+
+
+@jobs.command()
+@job_argument
+@common.no_wait_option
+@common.json_option
+def retry(job_id: str, no_wait: bool) -> None:
+    """Submit a failed or cancelled job again, as a new job."""
+    job = common.connect().job(job_id).retry()
+    if no_wait:
+        common.announce(job)
+    else:
+        _wait(job)
+
+
+@jobs.command()
+@job_argument
+@common.json_option
+def delete(job_id: str) -> None:
+    """Delete a job that has ended, and its results."""
+    common.connect().job(job_id).delete()
+    common.show({"deleted": job_id}, lambda: f"Deleted {job_id}")
+
+
+COMMANDS = [jobs]

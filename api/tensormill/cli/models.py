@@ -1,0 +1,63 @@
+"""`models` and its verbs."""
+
+import click
+
+from tensormill.cli import common
+from tensormill.cli.convert import show_model
+
+
+@click.group(invoke_without_command=True)
+@common.json_option
+@click.pass_context
+def models(ctx: click.Context) -> None:
+    """List stored models, or show, download or delete one."""
+    if ctx.invoked_subcommand is None:
+        ctx.invoke(list_models)
+
+
+@models.command("list")
+@common.json_option
+def list_models() -> None:
+    """List models, newest first."""
+    from tensormill.cli.model_text import size
+
+    listed = [model.record for model in common.connect().models()]
+    headers = ("NAME", "VERSION", "FORMAT", "SIZE", "CREATED", "ID", "SOURCE")
+    rows = (
+        (
+            *(model.name or "-", model.version or "-", model.format.value),
+            *(size(model.report.model_bytes), common.clock(model.created), model.id),
+            model.source[0].path.partition("/")[0],
+        )
+        for model in listed
+    )
+    common.show(listed, lambda: common.table(headers, rows))
+
+
+@models.command()
+@click.argument("model")
+@common.json_option
+def show(model: str) -> None:
+    """Show a model's inputs, outputs and report."""
+    show_model(common.connect().model(model))
+
+
+@models.command()
+@click.argument("model")
+@click.option("-o", "--output", default=".", metavar="PATH", show_default=True)
+@common.json_option
+def download(model: str, output: str) -> None:
+    """Save a model as a file or into a folder."""
+    show_model(common.connect().model(model), output)
+
+
+@models.command()
+@click.argument("model")
+@common.json_option
+def delete(model: str) -> None:
+    """Delete NAME:VERSION, every version of NAME, or an id under all of its names."""
+    common.connect().delete_model(model)
+    common.show({"deleted": model}, lambda: f"Deleted {model}")
+
+
+COMMANDS = [models]

@@ -1,0 +1,299 @@
+"""The asyncio client, which holds the logic of both."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+from uuid import uuid4
+
+import msgspec
+
+from tensormill.client import files, uploads
+from tensormill.client.files import PathLike
+from tensormill.client.handles import AsyncJob, AsyncModel, AsyncResults, ModelFacts
+from tensormill.client.session import Session, query, segment
+from tensormill.client.transport import Transport
+from tensormill_shared import names, records
+from tensormill_shared import preprocess as preprocessing
+from tensormill_shared.errors import BadRequest, NotFound
+from tensormill_shared.formats import TARGETS, Role
+from tensormill_shared.inspection import Inspection
+from tensormill_shared.status import JobPage, JobStatus, State, SystemStatus, Worker
+from tensormill_shared.wire import MSGPACK
+
+if TYPE_CHECKING:
+    from tensormill_shared.arrays import Array
+
+Shape = Sequence[int | None]
+Scaling = str | tuple[Sequence[float] | float, Sequence[float] | float]
+"""A preset's name, `MEAN/STD` as text, or a mean and a deviation."""
+Labels = PathLike | Iterable[str]
+_PREDICT_HEADERS = {"Content-Type": MSGPACK}
+
+
+class _Handle(Protocol):
+    id: str
+
+
+ModelLike = PathLike | ModelFacts | _Handle
+"""A path, a name, `NAME:VERSION`, an id, a model, or a conversion that may still be running."""
+
+
+class AsyncClient:
+    """Talks to `url` (or TENSORMILL_URL), or else to the local stack, which it starts if need be.
+
+    Requests are repeated for up to `patience` seconds while the server is away or overloaded.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        patience: float = 60,
+        transport: Transport | None = None,
+    ) -> None:
+        if transport is None:
+            from tensormill.client.async_transport import AsyncTransport
+
+            transport = AsyncTransport()
+        self.session = Session(transport, url, token, patience)
+        self._converted: dict[object, str] = {}
+        """Conversions known to have succeeded, by their id or by the state of their files."""
+
+    async def __aenter__(self) -> "AsyncClient":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.session.transport.close()
+
+    async def convert(
+        self,
+        source: ModelLike,
+        to: str = "onnx",
+        *,
+        name: str | None = None,
+        samples: Any = None,
+        max_error: float | None = None,
+        signature: str | None = None,
+        inputs: Sequence[str] = (),
+        outputs: Sequence[str] = (),
+        opset: int | None = None,
+        shape: Shape | Mapping[str, Shape] | None = None,
+        preprocess: Scaling | None = None,
+        labels: Labels | None = None,
+        priority: int = 0,
+        time_limit: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> AsyncJob:
+        """Upload the source and queue its conversion. The job's result is the verified model."""
+        if name is not None:
+            names.check_name(name)
+        shapes = shape if isinstance(shape, Mapping) else {} if shape is None else {"": shape}
+        spec = {
+            "kind": "convert",
+            "to": _choice(to, [target.value for target in TARGETS], "target"),
+            "name": name,
+            "options": {
+                "max_error": max_error,
+                "signature": signature,
+                "inputs": [inputs] if isinstance(inputs, str) else inputs,
+                "outputs": [outputs] if isinstance(outputs, str) else outputs,
+                "opset": opset,
+                "shapes": {k: [None if n == -1 else n for n in v] for k, v in shapes.items()},
+            },
+            "preprocess": preprocess and preprocessing.parse(_scaling_text(preprocess)),
+            "labels": files.read_labels(labels),
+            **await self._source(source),
+            "samples": () if samples is None else await uploads.upload_data(self.session, samples),
+        }
+        return await self._submit(spec, priority, time_limit, idempotency_key)
+
+    async def inspect(
+        self, /, source: ModelLike, *, graph: PathLike | None = None, **options: Any
+    ) -> Inspection:
+        """Describe a model, and write its op graph to `graph`. `options` are `InspectOptions`."""
+        spec = {"kind": "inspect", "options": options, "graph": graph is not None}
+        job = await self._submit(spec | await self._source(source), 0, None, None)
+        results: AsyncResults = await job.result()
+        if graph is not None:
+            Path(graph).parent.mkdir(parents=True, exist_ok=True)
+            Path(graph).write_bytes(await results.read("graph.json"))
+        return msgspec.json.decode(await results.read("inspection.json"), type=Inspection)
+
+    async def predict(
+        self,
+        model: ModelLike,
+        data: Any,
+        *,
+        preprocess: Scaling | None = None,
+        top_k: int | None = None,
+    ) -> "dict[str, Array]":
+        """Run the model now, on an array, arrays by name, a file's bytes, or paths."""
+        from tensormill.client import tensors  # NumPy is not needed before.
+
+        reference = await self._finished(model)
+        options = query(preprocess=preprocess and _scaling_text(preprocess), top_k=top_k)
+        path = f"/v1/models/{segment(reference)}/predict{options}"
+        body = tensors.encode(data)
+        return tensors.decode(await self.session.send("POST", path, body, _PREDICT_HEADERS))
+
+    async def infer(
+        self,
+        model: ModelLike,
+        data: Any,
+        *,
+        on: str | None = None,
+        preprocess: Scaling | None = None,
+        format: str | None = None,
+        top_k: int | None = None,
+        labels: Labels | None = None,
+        priority: int = 0,
+        time_limit: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> AsyncJob:
+        """Queue a bulk job on arrays, or on files, folders, patterns and `s3://` prefixes.
+
+        Results are `.npz` if the inputs are all arrays, and otherwise JSON Lines.
+        """
+        paths = [os.fspath(path).lower() for path in uploads.as_paths(data)]
+        arrays = all(path.endswith((".npy", ".npz")) for path in paths)
+        usual = "npz" if arrays else "jsonl"
+        spec = {
+            "kind": "infer",
+            "on": on and _choice(on, [role.value for role in Role], "kind of worker"),
+            "preprocess": preprocess and preprocessing.parse(_scaling_text(preprocess)),
+            "format": _choice(format or usual, ["jsonl", "csv", "npz"], "format of results"),
+            "top_k": top_k,
+            "labels": files.read_labels(labels),
+            "inputs": await uploads.upload_data(self.session, data),
+            "model": await self._reference(model, idempotency_key),
+        }
+        return await self._submit(spec, priority, time_limit, idempotency_key)
+
+    async def job(self, job_id: str) -> AsyncJob:
+        status = await self.session.json("GET", f"/v1/jobs/{segment(job_id)}", JobStatus)
+        return AsyncJob(self.session, status)
+
+    async def jobs(self, state: State | None = None, limit: int = 50) -> list[JobStatus]:
+        """List jobs, newest first."""
+        found: list[JobStatus] = []
+        before = None
+        while len(found) < limit:
+            path = "/v1/jobs" + query(
+                state=state, limit=min(1000, limit - len(found)), before=before
+            )
+            page = await self.session.json("GET", path, JobPage)
+            found += page.jobs
+            if (before := page.next) is None:
+                break
+        return found
+
+    async def model(self, model: ModelLike) -> AsyncModel:
+        path = f"/v1/models/{segment(await self._finished(model))}"
+        return AsyncModel(self.session, await self.session.json("GET", path, records.Model))
+
+    async def models(self) -> list[AsyncModel]:
+        """List each version of each name, and each model with no name, newest first."""
+        listed = await self.session.json("GET", "/v1/models", list[records.Model])
+        return [AsyncModel(self.session, record) for record in listed]
+
+    async def delete_model(self, reference: str) -> None:
+        """Delete `NAME:VERSION`, every version of `NAME`, or an id under all of its names."""
+        await self.session.send("DELETE", f"/v1/models/{segment(reference)}")
+        self._converted.clear()
+
+    async def workers(self) -> list[Worker]:
+        return await self.session.json("GET", "/v1/workers", list[Worker])
+
+    async def status(self) -> SystemStatus:
+        return await self.session.json("GET", "/v1/status", SystemStatus)
+
+    async def _submit(
+        self, spec: Mapping[str, object], priority: int, time_limit: float | None, key: str | None
+    ) -> AsyncJob:
+        body = {
+            "spec": spec,
+            "priority": priority,
+            "time_limit": time_limit,
+            # With a key, sending again after a lost reply cannot make a second job.
+            "idempotency_key": key or uuid4().hex,
+        }
+        return AsyncJob(self.session, await self.session.json("POST", "/v1/jobs", JobStatus, body))
+
+    async def _source(self, source: ModelLike) -> dict[str, object]:
+        """To convert or inspect, a file comes before a stored model of the same name."""
+        if path := _model_path(source):
+            return {"source": await uploads.upload_model(self.session, path)}
+        return {"model": await self._reference(source)}
+
+    async def _reference(self, model: ModelLike, idempotency_key: str | None = None) -> str:
+        """To run, a stored model comes before a file of the same name, which is converted."""
+        if not isinstance(model, str | os.PathLike):
+            return model.id
+        if (path := _model_path(model)) is None or await self._is_stored(model):
+            return os.fspath(model)
+        key = idempotency_key and f"model of {idempotency_key}"
+        return (await self.convert(path, _runnable_form(path), idempotency_key=key)).id
+
+    async def _finished(self, model: ModelLike) -> str:
+        if isinstance(model, ModelFacts):
+            return model.id
+        if isinstance(model, str | os.PathLike) and (path := _model_path(model)):
+            stats = [(file, file.stat()) for file in files.model_files(path).values()]
+            key: object = tuple((file, s.st_ino, s.st_size, s.st_ctime_ns) for file, s in stats)
+        else:
+            key = os.fspath(model) if isinstance(model, str | os.PathLike) else model.id
+            if not names.is_job_id(key):
+                return key
+        if key not in self._converted:
+            reference = await self._reference(model)
+            if not names.is_job_id(reference):
+                return reference
+            made = await (await self.job(reference)).result()
+            if not isinstance(made, AsyncModel):
+                raise BadRequest(f"The job {reference} makes no model.", "Give a conversion.")
+            self._converted[key] = reference
+        return self._converted[key]
+
+    async def _is_stored(self, model: PathLike) -> bool:
+        if not isinstance(model, str) or not names.is_name(model):
+            return False
+        try:
+            return bool(await self.session.send("GET", f"/v1/models/{segment(model)}"))
+        except NotFound:
+            return False
+
+
+def _model_path(model: ModelLike) -> Path | None:
+    """Return the path that `model` means, or `None` for a reference to the store."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    if isinstance(model, str) and "/" not in model:
+        found = os.access(model, os.F_OK) or os.access(f"{model}.index", os.F_OK)
+        return Path(model) if found else None
+    return Path(model).expanduser()
+
+
+def _runnable_form(path: Path) -> str:
+    """A TFLite file runs as it is; everything else runs as ONNX."""
+    if not path.is_file():
+        return "onnx"
+    with path.open("rb") as file:
+        return "tflite" if file.read(8)[4:] == b"TFL3" else "onnx"
+
+
+def _scaling_text(scaling: Scaling) -> str:
+    if isinstance(scaling, str):
+        return scaling
+    parts = [part if isinstance(part, Iterable) else [part] for part in scaling]
+    return "/".join(",".join(str(float(value)) for value in part) for part in parts)
+
+
+def _choice(given: str, offered: list[str], what: str) -> str:
+    if (chosen := given.strip().lower().replace("-", "_")) not in offered:
+        raise BadRequest(f"{given!r} is no {what}.", f"Use one of {', '.join(offered)}.")
+    return chosen

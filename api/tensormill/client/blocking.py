@@ -1,0 +1,132 @@
+"""The plain client: the asyncio client's methods, run to their end on a blocking transport."""
+
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from tensormill.client.api import AsyncClient
+from tensormill.client.handles import AsyncJob, AsyncModel, AsyncResults, ModelFacts
+from tensormill.client.transport import BlockingTransport
+from tensormill_shared.status import JobStatus, State
+
+P = ParamSpec("P")
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def _finish(coroutine: Coroutine[Any, Any, A]) -> A:
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        value: A = end.value
+        return value
+    raise RuntimeError("A blocking transport must never suspend.")
+
+
+def _wrapping(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, A]], wrap: Callable[[A], B]
+) -> Callable[Concatenate[Any, P], B]:
+    @wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> B:
+        return wrap(_finish(method(self._inner, *args, **kwargs)))
+
+    return call
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, A]],
+) -> Callable[Concatenate[Any, P], A]:
+    return _wrapping(method, lambda value: value)
+
+
+class Model(ModelFacts):
+    def __init__(self, inner: AsyncModel) -> None:
+        super().__init__(inner.record)
+        self._inner = inner
+
+    download = _blocking(AsyncModel.download)
+    delete = _blocking(AsyncModel.delete)
+
+
+class Results:
+    """The files that a job wrote."""
+
+    def __init__(self, inner: AsyncResults) -> None:
+        self._inner = inner
+        self.record = inner.record
+        self.summary = inner.summary
+
+    download = _blocking(AsyncResults.download)
+    read = _blocking(AsyncResults.read)
+    rows = _blocking(AsyncResults.rows)
+    arrays = _blocking(AsyncResults.arrays)
+
+
+def _outcome(inner: AsyncModel | AsyncResults) -> Any:
+    return Model(inner) if isinstance(inner, AsyncModel) else Results(inner)
+
+
+class Job:
+    def __init__(self, inner: AsyncJob) -> None:
+        self._inner = inner
+        self.id = inner.id
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    @property
+    def status(self) -> JobStatus:
+        """Asks the server, until the job has ended."""
+        return _finish(self._inner.refresh())
+
+    @property
+    def state(self) -> State:
+        return self.status.state
+
+    @property
+    def progress(self) -> float:
+        return self.status.progress
+
+    @property
+    def attempts(self) -> int:
+        return self.status.attempts
+
+    def retry(self) -> "Job":
+        """Submit a failed or cancelled job again, as a new job."""
+        return Job(_finish(self._inner.retry()))
+
+    wait = _blocking(AsyncJob.wait)
+    result = _wrapping(AsyncJob.result, _outcome)
+    logs = _blocking(AsyncJob.logs)
+    cancel = _blocking(AsyncJob.cancel)
+    delete = _blocking(AsyncJob.delete)
+
+
+class Client:
+    """`AsyncClient` without `await`. Threads may share one."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, patience: float = 60
+    ) -> None:
+        self._inner = AsyncClient(url, token, patience=patience, transport=BlockingTransport())
+        self.session = self._inner.session
+        _finish(self.session.connect())
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    convert = _wrapping(AsyncClient.convert, Job)
+    inspect = _blocking(AsyncClient.inspect)
+    predict = _blocking(AsyncClient.predict)
+    infer = _wrapping(AsyncClient.infer, Job)
+    job = _wrapping(AsyncClient.job, Job)
+    jobs = _blocking(AsyncClient.jobs)
+    model = _wrapping(AsyncClient.model, Model)
+    models = _wrapping(AsyncClient.models, lambda listed: list(map(Model, listed)))
+    delete_model = _blocking(AsyncClient.delete_model)
+    workers = _blocking(AsyncClient.workers)
+    status = _blocking(AsyncClient.status)
+    close = _blocking(AsyncClient.close)

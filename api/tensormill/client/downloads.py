@@ -1,0 +1,73 @@
+"""Brings blobs from the store. A file appears only once it matches its hash."""
+
+import filecmp
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from tensormill.client.files import PathLike
+from tensormill.client.session import Session
+from tensormill_shared.errors import Conflict, CorruptFile
+from tensormill_shared.records import File
+
+
+async def fetch(session: Session, file: File, into: IO[bytes]) -> None:
+    """Write the blob to an empty stream, resuming if the link breaks."""
+    digest, resumed = hashlib.sha256(), False
+
+    def headers() -> dict[str, str]:
+        nonlocal resumed
+        resumed = into.tell() > 0
+        return {"Range": f"bytes={into.tell()}-"} if resumed else {}
+
+    def write(status: int, chunk: bytes) -> None:
+        nonlocal digest, resumed
+        if resumed and status != 206:
+            digest = hashlib.sha256()
+            into.seek(0)
+            into.truncate()
+        resumed = False
+        digest.update(chunk)
+        into.write(chunk)
+
+    await session.send("GET", f"/v1/blobs/{file.digest}", headers=headers, sink=write)
+    if digest.hexdigest() != file.digest:
+        raise CorruptFile(
+            f"The download of {file.path} does not match its hash.",
+            f"Try again. If it stays so, blobs/{file.digest} in the store is damaged.",
+        )
+
+
+def names_folder(destination: PathLike) -> bool:
+    return os.fspath(destination).endswith(("/", os.sep)) or Path(destination).is_dir()
+
+
+async def save(session: Session, files: Sequence[File], entry: str, target: Path) -> Path:
+    """Save `entry`, a file or a folder, as `target`, and any other files beside it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".tensormill-") as folder:
+        for file in files:
+            (draft := Path(folder, file.path)).parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as stream:
+                await fetch(session, file, stream)
+        main = Path(folder, entry)
+        moves = {draft: target.parent / draft.name for draft in Path(folder).iterdir()}
+        moves[main] = target
+        for draft, final in moves.items():
+            # Only the one file that the user named may be replaced by different bytes.
+            replaceable = draft == main and draft.is_file() and final.is_file()
+            if final.exists() and not replaceable and not _same(draft, final):
+                raise Conflict(f"{final} exists, with other contents.", "Choose another place.")
+        for draft, final in moves.items():
+            if not final.is_dir():
+                draft.replace(final)
+    return target
+
+
+def _same(draft: Path, final: Path) -> bool:
+    paths = filter(Path.is_file, draft.rglob("*")) if draft.is_dir() else [draft]
+    pairs = [(path, final / path.relative_to(draft)) for path in paths]
+    return all(old.is_file() and filecmp.cmp(new, old, shallow=False) for new, old in pairs)

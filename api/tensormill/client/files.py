@@ -1,0 +1,124 @@
+"""Finds the local files that a path stands for."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from tensormill_shared.clutter import is_clutter
+from tensormill_shared.errors import BadInput, NotFound, TooLarge
+from tensormill_shared.specs import MAX_FILES
+
+PathLike = str | os.PathLike[str]
+_CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")
+
+
+def not_found(path: PathLike) -> NotFound:
+    return NotFound(f"There is no file or folder {os.fspath(path)!r}.", "Check the path.")
+
+
+def walk(folder: Path) -> Iterator[tuple[str, str]]:
+    """Yield each file's name within `folder`, and its path, in the order of the names."""
+    yield from _walk(os.fspath(folder), "", frozenset())
+
+
+def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, str]]:
+    if (real := os.path.realpath(folder)) in above:  # A link leads back up.
+        return
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name + "/" * entry.is_dir())
+    for entry in entries:
+        if is_clutter(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+        elif entry.is_file():
+            yield prefix + entry.name, entry.path
+
+
+def is_model_path(path: Path) -> bool:
+    return path.exists() or Path(f"{path}.index").exists()
+
+
+def model_files(path: Path) -> dict[str, Path]:
+    """Return a model's files by relative name: a folder's tree, or a file with its companions."""
+    if not is_model_path(path):
+        raise not_found(path)
+    if path.name in ("saved_model.pb", "saved_model.pbtxt"):
+        folder = path.resolve().parent if path.parent == Path() else path.parent
+        parts = filter(Path.is_dir, (folder / "variables", folder / "assets"))
+        found = [(f"{part.name}/{name}", file) for part in parts for name, file in walk(part)]
+        found.append((path.name, str(path)))
+    elif path.is_dir():
+        top = path.resolve().name or "model"
+        found = [(f"{top}/{name}", file) for name, file in _at_most(walk(path), path)]
+    else:
+        found = [(file.name, str(file)) for file in _with_companions(path)]
+    if not found:
+        raise BadInput(f"The folder {str(path)!r} is empty.", "Give a model's file or folder.")
+    return {readable(name).replace("\\", "/"): Path(file) for name, file in found}
+
+
+def _at_most(files: Iterator[tuple[str, str]], path: Path) -> Iterator[tuple[str, str]]:
+    for count, file in enumerate(files):
+        if count == MAX_FILES:
+            raise TooLarge(
+                f"{str(path)!r} holds more than {MAX_FILES:,} files.",
+                "Give the model's own folder.",
+            )
+        yield file
+
+
+def _with_companions(path: Path) -> list[Path]:
+    prefix = _CHECKPOINT_PART.sub("", path.name)
+    if (path.parent / f"{prefix}.index").exists() and (prefix != path.name or not path.exists()):
+        pattern = re.escape(prefix) + _CHECKPOINT_PART.pattern
+    else:  # The names that exporters give to ONNX external data.
+        pattern = rf"{re.escape(path.name)}([._]data(_\d+)?)?"
+        pattern += rf"|{re.escape(path.stem)}\.data" if path.suffix.lower() == ".onnx" else ""
+    return sorted({*filter(Path.is_file, [path])} | {
+        file for file in path.parent.glob(f"{glob.escape(Path(prefix).stem)}*")
+        if re.fullmatch(pattern, file.name)
+    })  # fmt: skip
+
+
+def data_files(given: PathLike, alone: bool) -> Iterable[tuple[str, str]]:
+    """Return the name and path of each input file in a file, folder or glob pattern."""
+    text = os.fspath(given)
+    path = Path(text).expanduser()
+    if path.is_dir():
+        prefix = "" if alone else f"{path.as_posix()}/"
+        return ((prefix + name, file) for name, file in walk(path))
+    if path.is_file():
+        return [(text, str(path))]
+    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 - it may be absolute
+    if files := [(match, match) for match in matches if Path(match).is_file()]:
+        return files
+    raise not_found(text)
+
+
+def readable(name: str) -> str:
+    """Spell out the bytes of a file name that is not UTF-8."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def read_labels(labels: PathLike | Iterable[str] | None) -> tuple[str, ...]:
+    """Take labels as they are, or from a file: one on each line, or a JSON list or mapping."""
+    if not isinstance(labels, str | os.PathLike):
+        return tuple(map(str, labels if labels is not None else ()))
+    if not Path(labels).is_file():
+        raise not_found(labels)
+    try:
+        text = Path(labels).read_text(encoding="utf-8-sig").strip()
+        if not re.match(r'\[\s*"|\{', text):
+            return tuple(line.strip() for line in text.splitlines() if line.strip())
+        found = msgspec.json.decode(text, type=list[str] | dict[int, str])
+        return tuple(found[index] for index in range(len(found)))
+    except (ValueError, KeyError, msgspec.DecodeError) as error:
+        raise BadInput(
+            f"The labels in {os.fspath(labels)!r} cannot be read: {error!r}.",
+            "Save them as UTF-8: one on each line, a JSON list, or a mapping from 0 upwards.",
+        ) from None

@@ -1,0 +1,119 @@
+"""Sends files and arrays to the store, unless it has them already."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tensormill.client import files
+from tensormill.client.session import Session
+from tensormill_shared.errors import BadInput
+from tensormill_shared.hashing import file_digest
+from tensormill_shared.records import File
+from tensormill_shared.specs import Upload
+from tensormill_shared.wire import BUNDLE_MAGIC
+
+_BUNDLE_BYTES = 16 << 20
+_SMALL_FILE_BYTES = 4 << 20
+_TRANSFER_SECONDS = 3600
+"""The API answers an upload only after passing it on to the store."""
+
+
+async def upload_model(session: Session, path: Path) -> tuple[File, ...]:
+    def hashed() -> dict[File, Path]:
+        return {File(n, file_digest(file)): file for n, file in files.model_files(path).items()}
+
+    found = await session.transport.offload(hashed)
+    await _store(session, {file.digest: content for file, content in found.items()})
+    return tuple(found)
+
+
+async def upload_data(session: Session, data: Any) -> tuple[Upload | str, ...]:
+    """Upload arrays, or files, folders and patterns. S3 addresses pass through."""
+    paths = as_paths(data)
+    with tempfile.TemporaryDirectory() as folder:
+        pieces = _path_pieces(paths) if paths else _array_pieces(data, Path(folder))
+        entries: list[Upload | str] = []
+        while piece := await session.transport.offload(partial(next, pieces, None)):
+            entry, content = piece
+            entries.append(entry)
+            if isinstance(entry, Upload):
+                await _store(session, {entry.digest: content})
+    if not entries:
+        raise BadInput("The inputs hold no files.", "Give images, arrays or tables.")
+    return tuple(entries)
+
+
+def as_paths(data: Any) -> Sequence[files.PathLike]:
+    """Return `data` as paths, or nothing if it is arrays."""
+    listed = data if isinstance(data, list | tuple) else [data]
+    return listed if all(isinstance(each, str | os.PathLike) for each in listed) else ()
+
+
+Piece = tuple[Upload | str, bytes | Path]
+
+
+def _path_pieces(paths: Sequence[files.PathLike]) -> Iterator[Piece]:
+    """Small files travel in bundles, since a request for each would cost more than running it."""
+    bundle: list[tuple[str, bytes]] = []
+    size, alone = 0, len(paths) == 1
+
+    def flush() -> Iterator[Piece]:
+        nonlocal size
+        if bundle:
+            content = BUNDLE_MAGIC + msgspec.msgpack.encode(bundle)
+            bundle.clear()
+            size = 0
+            yield Upload("", hashlib.sha256(content).hexdigest()), content
+
+    for given in paths:
+        if isinstance(given, str) and given.startswith("s3://"):
+            yield from flush()
+            yield given, b""
+            continue
+        single = alone and Path(given).expanduser().is_file()
+        for name, file in files.data_files(given, alone):
+            with open(file, "rb") as stream:  # noqa: PTH123 - a Path for each file is slow
+                small = not single and os.fstat(stream.fileno()).st_size <= _SMALL_FILE_BYTES
+                if small:
+                    bundle.append((files.readable(name), stream.read()))
+                    size += len(bundle[-1][1]) + len(name)
+            if not small or size > _BUNDLE_BYTES:
+                yield from flush()
+            if not small:
+                shown = Path(name).name if single else name
+                yield Upload(files.readable(shown), file_digest(Path(file))), Path(file)
+    yield from flush()
+
+
+def _array_pieces(data: Any, folder: Path) -> Iterator[Piece]:
+    import zipfile
+
+    import numpy as np
+
+    from tensormill.client.tensors import named_arrays
+
+    arrays, path = named_arrays(data), folder / "arrays"
+    # Written by hand because np.savez stamps the time, which would change the digest.
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(
+                zipfile.ZipInfo(f"{name or 'arr_0'}.npy"), "w", force_zip64=True
+            ) as out:
+                np.save(out, np.array(array.tolist()) if array.dtype.hasobject else array, False)
+    yield Upload("input.npz", file_digest(path)), path
+
+
+async def _store(session: Session, contents: Mapping[str, bytes | Path]) -> None:
+    asked = {"digests": list(contents)}
+    answer = await session.json("POST", "/v1/blobs/missing", dict[str, list[str]], asked)
+    for digest in answer["digests"]:
+        content = contents[digest]
+        size = content.stat().st_size if isinstance(content, Path) else len(content)
+        headers = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
+        await session.send("PUT", f"/v1/blobs/{digest}", content, headers, _TRANSFER_SECONDS)

@@ -1,0 +1,75 @@
+"""Puts the API together and runs it."""
+
+import asyncio
+import gc
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from tensormill.server import failures, housekeeping, openapi
+from tensormill.server.gate import Gate
+from tensormill.server.routes import blobs, jobs, models, oip, system
+from tensormill.server.services import Services
+from tensormill_shared.errors import BadSetup
+from tensormill_shared.logs import start_logging
+from tensormill_shared.settings import Settings
+
+MIN_TOKEN_LENGTH = 16
+
+
+def create_app(settings: Settings) -> Gate:
+    if len(settings.token) < MIN_TOKEN_LENGTH:
+        raise BadSetup(
+            f"TENSORMILL_TOKEN must hold at least {MIN_TOKEN_LENGTH} characters.",
+            "Make one with `openssl rand -hex 24`.",
+        )
+    services = Services(settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        loops = (
+            services.events.listen(),
+            services.dispatcher.run(),
+            housekeeping.reap(services),
+            housekeeping.tend_store(services),
+        )
+        tasks = [asyncio.create_task(loop) for loop in loops]
+        yield
+        for task in tasks:
+            task.cancel()
+
+    app = FastAPIOffline(
+        title="Tensormill",
+        version=services.version,
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry=dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False),
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None},
+        exception_handlers=dict.fromkeys(failures.KINDS, failures.error_response),
+    )
+    app.state.services = services
+    for routes in (jobs, models, blobs, system, oip):
+        app.include_router(routes.router)
+    openapi.complete(app)
+    return Gate(app, services)
+
+
+def serve(settings: Settings, listener: socket.socket) -> None:
+    start_logging()
+    config = uvicorn.Config(
+        create_app(settings),
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=3,
+    )
+    gc.freeze()  # Spares the collector everything that was loaded at start-up.
+    uvicorn.Server(config).run([listener])

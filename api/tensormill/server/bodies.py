@@ -1,0 +1,41 @@
+"""Request and response bodies."""
+
+from typing import TypeVar
+
+import msgspec
+from fastapi import Request, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from tensormill_shared.errors import BadRequest, TooLarge
+
+T = TypeVar("T")
+MAX_JSON_BYTES = 32 << 20
+
+
+def as_json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def too_large(limit: int, remedy: str) -> TooLarge:
+    return TooLarge(f"The request is larger than the limit of {limit:,} bytes.", remedy)
+
+
+async def read_body(receive: Receive, limit: int) -> bytes:
+    chunks, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message["body"])
+        if (size := size + len(chunks[-1])) > limit:
+            raise too_large(limit, "Send less at a time.")
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+async def read_json(request: Request, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(await read_body(request.receive, MAX_JSON_BYTES), type=kind)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise BadRequest(f"The request is wrong: {error}.", "See /docs.") from None

@@ -1,0 +1,99 @@
+"""The routes of online calls, as bare ASGI. Bodies pass through unread."""
+
+import asyncio
+import re
+import zlib
+
+from starlette.types import Receive, Scope, Send
+
+from tensormill.server.bodies import read_body, too_large
+from tensormill.server.services import Services
+from tensormill_shared.errors import BadRequest, Overloaded, TensormillError
+from tensormill_shared.online import MAX_CALL_BYTES, Call
+from tensormill_shared.wire import MSGPACK
+
+_ROUTE = re.compile(r"/v1/models/([^/]+)/predict|/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_MSGPACK = MSGPACK.encode()
+_JSON_LENGTH = b"inference-header-content-length"
+_USE_INFER = "Send fewer rows in a call, or use `infer`."
+
+
+class Calls:
+    route = staticmethod(_ROUTE.fullmatch)
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._calls = self._bytes = 0
+
+    async def answer(
+        self,
+        route: re.Match[str],
+        scope: Scope,
+        headers: dict[bytes, bytes],
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        size = _number(headers, b"content-length")
+        # A body of unknown size is counted as the largest, until it has been read.
+        size = self._admit(MAX_CALL_BYTES if size is None else size)
+        try:
+            native, name, version = route.groups()
+            model = await self._services.model(native or (f"{name}:{version}" if version else name))
+            body = await read_body(receive, MAX_CALL_BYTES)
+            if b"content-encoding" in headers:
+                body = await asyncio.to_thread(_inflate, body)
+            self._bytes += len(body) - size
+            size = len(body)
+            if not native:
+                call = Call("oip", body, json_bytes=_number(headers, _JSON_LENGTH))
+            elif headers.get(b"content-type") == _MSGPACK:
+                call = Call("msgpack", body, scope["query_string"])
+            else:
+                call = Call("file", body, scope["query_string"])
+            answer = await self._services.dispatcher.call(model, call)
+        finally:
+            self._calls -= 1
+            self._bytes -= size
+        if answer.problem:
+            raise TensormillError.from_problem(answer.problem)
+        reply = [(b"content-length", b"%d" % len(answer.body))]
+        if answer.json_bytes is None:
+            media = _MSGPACK if call.codec == "msgpack" else b"application/json"
+        else:
+            media = b"application/octet-stream"
+            reply.append((_JSON_LENGTH, b"%d" % answer.json_bytes))
+        reply.append((b"content-type", media))
+        await send({"type": "http.response.start", "status": 200, "headers": reply})
+        await send({"type": "http.response.body", "body": answer.body})
+
+    def _admit(self, size: int) -> int:
+        settings = self._services.settings
+        if size > MAX_CALL_BYTES:
+            raise too_large(MAX_CALL_BYTES, _USE_INFER)
+        full = self._calls and self._bytes + size > settings.max_backlog_bytes
+        if full or self._calls >= settings.max_backlog_calls:
+            raise Overloaded(
+                f"The backlog is full, with {self._calls} calls of {self._bytes:,} bytes.",
+                "Call again after Retry-After seconds, or add workers.",
+            )
+        self._calls += 1
+        self._bytes += size
+        return size
+
+
+def _number(headers: dict[bytes, bytes], name: bytes) -> int | None:
+    if (text := headers.get(name)) is None:
+        return None
+    if not text.isdigit() or len(text) > 18:
+        raise BadRequest(f"The {name.decode()} header is no length.", "Give a number of bytes.")
+    return int(text)
+
+
+def _inflate(body: bytes) -> bytes:
+    try:
+        inflated = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_CALL_BYTES + 1)
+    except zlib.error:
+        raise BadRequest("The body is neither gzip nor deflate.", "Use one of them.") from None
+    if len(inflated) > MAX_CALL_BYTES:
+        raise too_large(MAX_CALL_BYTES, _USE_INFER)
+    return inflated

@@ -1,0 +1,31 @@
+"""/v1/models"""
+
+from fastapi import APIRouter, Response
+
+from tensormill.server.bodies import as_json
+from tensormill.server.openapi import bodies
+from tensormill.server.services import Mill
+from tensormill_shared.records import Model
+
+router = APIRouter(prefix="/v1/models", tags=["models"])
+
+
+@router.get("", **bodies(list[Model]))
+def list_models(mill: Mill) -> Response:
+    """List each version of each name, and each model with no name, newest first."""
+    return as_json(mill.catalog.models())
+
+
+@router.get("/{model}", **bodies(Model))
+def show(model: str, mill: Mill) -> Response:
+    """Look up NAME, NAME:VERSION, a model's id, or the id of the job that made it."""
+    return as_json(mill.catalog.model(model))
+
+
+@router.delete("/{model}", **bodies(status=204))
+def delete(model: str, mill: Mill) -> Response:
+    """Delete NAME:VERSION, every version of NAME, or an id under all of its names."""
+    mill.catalog.delete_model(model)
+    mill.forget_models()
+    mill.ledger.announce_models_changed()
+    return Response(status_code=204)

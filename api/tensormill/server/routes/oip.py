@@ -1,0 +1,87 @@
+"""Health and metadata of the Open Inference Protocol. Its `infer` is in `server.calls`."""
+
+from typing import Any
+
+from fastapi import APIRouter
+
+from tensormill.server.services import Mill, Services
+from tensormill_shared.errors import NoWorker
+from tensormill_shared.formats import TARGETS
+from tensormill_shared.oip import DATATYPES
+from tensormill_shared.records import Model
+from tensormill_shared.signature import TensorSpec
+
+router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+
+
+@router.get("")
+async def server_metadata(mill: Mill) -> dict[str, Any]:
+    extensions = ["binary_tensor_data", "model_configuration"]
+    return {"name": "tensormill", "version": mill.version, "extensions": extensions}
+
+
+@router.get("/health/live")
+async def live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/health/ready")
+def ready(mill: Mill) -> dict[str, bool]:
+    return {"ready": bool(mill.redis.ping())}
+
+
+@router.get("/models/{model}")
+@router.get("/models/{model}/versions/{version}")
+def model_metadata(model: str, mill: Mill, version: str | None = None) -> dict[str, Any]:
+    found = _find(mill, model, version)
+
+    def described(spec: TensorSpec) -> dict[str, Any]:
+        return {"name": spec.name, "datatype": DATATYPES[spec.dtype], "shape": _dims(spec)}
+
+    return {
+        "name": found.name or found.id,
+        "versions": list(map(str, mill.catalog.versions(found.name))) if found.name else [],
+        "platform": found.format.value,
+        "inputs": list(map(described, found.signature.inputs)),
+        "outputs": list(map(described, found.signature.outputs)),
+    }
+
+
+@router.get("/models/{model}/ready")
+@router.get("/models/{model}/versions/{version}/ready")
+def model_ready(model: str, mill: Mill, version: str | None = None) -> dict[str, Any]:
+    role = TARGETS[_find(mill, model, version).format]
+    if all(worker.role is not role for worker in mill.roster.workers()):
+        raise NoWorker.on(role.value)
+    return {"name": model, "ready": True}
+
+
+@router.get("/models/{model}/config")
+@router.get("/models/{model}/versions/{version}/config")
+def model_config(model: str, mill: Mill, version: str | None = None) -> dict[str, Any]:
+    """Triton's form. Its `max_batch_size` of 0 means that `dims` include the batch axis."""
+    found = _find(mill, model, version)
+
+    def described(spec: TensorSpec) -> dict[str, Any]:
+        datatype = "STRING" if spec.dtype == "string" else DATATYPES[spec.dtype]
+        return {"name": spec.name, "data_type": f"TYPE_{datatype}", "dims": _dims(spec)}
+
+    return {
+        "name": found.name or found.id,
+        "platform": found.format.value,
+        "backend": "tensormill",
+        "max_batch_size": 0,
+        "input": [
+            described(spec) | {"format": "FORMAT_NONE", "optional": spec.optional}
+            for spec in found.signature.inputs
+        ],
+        "output": list(map(described, found.signature.outputs)),
+    }
+
+
+def _find(mill: Services, model: str, version: str | None) -> Model:
+    return mill.catalog.model(f"{model}:{version}" if version else model)
+
+
+def _dims(spec: TensorSpec) -> list[int]:
+    return [-1] if spec.shape is None else [-1 if size is None else size for size in spec.shape]

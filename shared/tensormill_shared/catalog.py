@@ -1,0 +1,176 @@
+"""Models, names and results in the store.
+
+blobs/DIGEST               file contents
+models/ID.json             a Model
+names/HEX_NAME/N.json      a NameVersion
+results/JOB.json           a Result
+scratch/JOB/...            an unfinished job's working files
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from tensormill_shared import names, records
+from tensormill_shared.errors import NotFound, nearest
+from tensormill_shared.hashing import file_digest
+from tensormill_shared.records import File, Model, NameVersion, Result
+from tensormill_shared.store import Store
+
+T = TypeVar("T")
+_PARALLEL_REQUESTS = 16
+
+
+def blob_key(digest: str) -> str:
+    return f"blobs/{digest}"
+
+
+class Catalog:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def put_blob(self, path: Path, digest: str) -> None:
+        if self.store.size(blob_key(digest)) is None:
+            self.store.put_file(blob_key(digest), path)
+
+    def put_folder(self, folder: Path) -> tuple[File, ...]:
+        files = []
+        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+            files.append(File(path.relative_to(folder).as_posix(), file_digest(path)))
+            self.put_blob(path, files[-1].digest)
+        return tuple(files)
+
+    def missing_blobs(self, digests: Iterable[str]) -> list[str]:
+        wanted = list(dict.fromkeys(digests))
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            sizes = pool.map(self.store.size, map(blob_key, wanted))
+            return [digest for digest, size in zip(wanted, sizes, strict=True) if size is None]
+
+    def put_model(self, model: Model) -> None:
+        self.store.create(f"models/{model.id}.json", records.encode(model))
+
+    def find_model(self, reference: str) -> Model | None:
+        """Look up a name, a name and version, a model's id, or the id of the job that made it."""
+        if names.is_model_id(reference):
+            return self._read(f"models/{reference}.json", Model)
+        if names.is_job_id(reference):
+            origin: Result | NameVersion | None = self.result(reference)
+        else:
+            origin = next(self._live_versions(reference), None)
+        model = self.find_model(origin.model) if origin and origin.model else None
+        return (
+            replace(model, name=origin.name, version=origin.version) if origin and model else None
+        )
+
+    def model(self, reference: str) -> Model:
+        if model := self.find_model(reference):
+            return model
+        known = {bytes.fromhex(key.split("/")[1]).decode() for key in self.store.keys("names/")}
+        similar = nearest(reference[:200], filter(self.find_model, known), 3)
+        raise NotFound(
+            f"There is no model {reference[:200]!r}.",
+            f"The nearest names are {similar}; `tensormill models` lists them all."
+            if similar
+            else "Convert one first, or see `tensormill models`.",
+        )
+
+    def models(self) -> list[Model]:
+        """Return each version of each name, and each model with no name, newest first."""
+        by_id = {model.id: model for model in self._read_all("models/", Model)}
+        listed = [
+            replace(
+                by_id[entry.model], name=entry.name, version=entry.version, created=entry.created
+            )
+            for entry in self._read_all("names/", NameVersion)
+            if entry.model is not None and entry.model in by_id
+        ]
+        named = {model.id for model in listed}
+        listed.extend(model for model in by_id.values() if model.id not in named)
+        return sorted(listed, key=lambda model: -model.created)
+
+    def versions(self, name: str) -> list[int]:
+        return sorted(entry.version for entry in self._live_versions(name))
+
+    def assign_name(self, name: str, model: Model, job: str) -> int:
+        """Make `model` the name's newest version, unless it is, or `job` has done so already."""
+        while True:
+            history = self._read_all(_name_folder(name), NameVersion)
+            history.sort(key=lambda entry: entry.version)
+            live = [entry for entry in history if entry.model]
+            for entry in history:
+                if entry.job == job and entry.model in (None, model.id):
+                    return entry.version
+            if live and live[-1].model == model.id:
+                return live[-1].version
+            entry = NameVersion(name, len(history) + 1, model.id, job, time.time())
+            if self.store.create(_name_key(name, entry.version), records.encode(entry)):
+                self.put_model(model)  # In case it was deleted while it had no name.
+                return entry.version
+
+    def delete_model(self, reference: str) -> None:
+        """Delete one version, all of a name's versions, or a model under all of its names."""
+        model = self.model(reference)
+        if names.is_model_id(reference) or names.is_job_id(reference):
+            doomed = [e for e in self._read_all("names/", NameVersion) if e.model == model.id]
+        else:
+            doomed = list(self._live_versions(reference))
+        for entry in doomed:
+            tombstone = records.encode(replace(entry, model=None))
+            self.store.put(_name_key(entry.name, entry.version), tombstone)
+        unnamed = {model.id, *(entry.model for entry in doomed if entry.model)} - self._named()
+        removed = list(filter(None, map(self.find_model, unnamed)))
+        for model in removed:
+            self.store.delete(f"models/{model.id}.json")
+        # A conversion may have named one of them meanwhile.
+        named = self._named()
+        for model in removed:
+            if model.id in named:
+                self.put_model(model)
+
+    def put_result(self, result: Result) -> None:
+        self.store.put(f"results/{result.job}.json", records.encode(result))
+
+    def result(self, job: str) -> Result | None:
+        return self._read(f"results/{job}.json", Result)
+
+    def delete_result(self, job: str) -> None:
+        self.store.delete(f"results/{job}.json")
+
+    def _named(self) -> set[str]:
+        return {entry.model for entry in self._read_all("names/", NameVersion) if entry.model}
+
+    def _live_versions(self, reference: str) -> Iterator[NameVersion]:
+        name, version = names.split_version(reference)
+        if not names.is_name(name):
+            return
+        if version is None:
+            keys = sorted(self.store.keys(_name_folder(name)), reverse=True)
+        else:
+            keys = [_name_key(name, version)]
+        for key in keys:
+            if (entry := self._read(key, NameVersion)) and entry.model:
+                yield entry
+
+    def _read(self, key: str, kind: type[T]) -> T | None:
+        with suppress(NotFound):
+            return records.decode(self.store.get(key), kind)
+        return None
+
+    def _read_all(self, folder: str, kind: type[T]) -> list[T]:
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            found = pool.map(lambda key: self._read(key, kind), self.store.keys(folder))
+            return [record for record in found if record is not None]
+
+
+def _name_folder(name: str) -> str:
+    # Hex keeps any name a plain key, and distinct on file systems that ignore case.
+    return f"names/{name.encode().hex()}/"
+
+
+def _name_key(name: str, version: int) -> str:
+    return f"{_name_folder(name)}{version:09}.json"

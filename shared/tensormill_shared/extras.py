@@ -1,0 +1,21 @@
+"""Which optional parts of the distribution are installed."""
+
+from importlib.util import find_spec
+
+from tensormill_shared.errors import BadSetup
+
+_MODULES = {
+    "server": ("fastapi", "uvicorn", "redis", "boto3"),
+    "cpu": ("celery", "redis", "onnxruntime"),
+    "convert": ("celery", "redis", "onnxruntime", "tensorflow", "tf2onnx"),
+}
+_MODULES["all"] = (*_MODULES["server"], *_MODULES["convert"], "rattler")
+
+
+def require(extra: str, purpose: str, otherwise: str = "") -> None:
+    for module in _MODULES[extra]:
+        if find_spec(module) is None:
+            raise BadSetup(
+                f"{purpose} needs the '{extra}' extra, and {module} is not installed.",
+                f"Install Tensormill again as `tensormill[{extra}]`{otherwise}.",
+            )

@@ -1,0 +1,68 @@
+"""How `predict` calls reach a worker and come back.
+
+They travel by Redis publish and subscribe, which skips the append-only log and its disk syncs.
+A worker listens on a channel of its own, new for each connection, so a channel that vanishes
+tells the API that the calls sent there are lost.
+"""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from tensormill_shared.errors import Problem
+
+MAX_CALL_BYTES = 128 << 20
+MAX_ANSWER_BYTES = 256 << 20
+CHANNELS = "q:*:calls:*"
+
+Codec = Literal["msgpack", "file", "oip"]
+
+
+class Line(NamedTuple):
+    """A worker's channel."""
+
+    queue: str
+    threads: int
+    nonce: str
+    worker: str
+
+    @property
+    def channel(self) -> str:
+        return f"q:{self.queue}:calls:{self.threads}:{self.nonce}:{self.worker}"
+
+    @classmethod
+    def parse(cls, channel: str) -> "Line":
+        _, queue, _, threads, nonce, worker = channel.split(":", 5)
+        return cls(queue, int(threads), nonce, worker)
+
+
+class Call(Struct, array_like=True, gc=False):
+    """An HTTP request's body as it arrived; only the worker reads it."""
+
+    codec: Codec
+    body: bytes
+    query: bytes = b""
+    json_bytes: int | None = None
+    """How much of an Open Inference Protocol body is JSON, when tensors follow it."""
+
+
+class Answer(Struct, array_like=True, gc=False):
+    body: bytes = b""
+    json_bytes: int | None = None
+    problem: Problem | None = None
+
+
+class Batch(Struct, array_like=True, gc=False):
+    id: int
+    reply_to: str
+    model: str
+    name: str | None
+    version: int | None
+    calls: list[Call]
+
+
+class Reply(Struct, array_like=True, gc=False):
+    id: int
+    seconds: float
+    """How long the worker took, by which the API sizes later batches."""
+    answers: list[Answer]

@@ -1,0 +1,108 @@
+"""What is kept in the store, and the versioned form that it is kept in."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tensormill_shared.conversion import ConvertOptions, Report
+from tensormill_shared.errors import NewerRecord
+from tensormill_shared.formats import Format
+from tensormill_shared.preprocess import Preprocess
+from tensormill_shared.signature import Signature
+
+FORMAT_VERSION = 1
+
+Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64, description="SHA-256")]
+T = TypeVar("T")
+
+
+class File(Struct, frozen=True):
+    """A blob, and the relative path that it has in its model, upload or result."""
+
+    path: Annotated[str, Meta(min_length=1, max_length=1000)]
+    digest: Digest
+
+    def __post_init__(self) -> None:
+        parts = self.path.split("/")
+        if {"", ".", ".."} & set(parts) or "\0" in self.path or "\\" in self.path:
+            raise ValueError(f"{self.path!r} is not a plain relative path")
+        if max(len(part.encode()) for part in parts) > 255:
+            raise ValueError(f"{self.path!r} has a name longer than 255 bytes")
+
+
+def check_tree(files: tuple[File, ...]) -> None:
+    """Raise `ValueError` unless the files can stand in one folder."""
+    paths = {PurePosixPath(file.path) for file in files}
+    if len(paths) < len(files) or any(paths.intersection(path.parents) for path in paths):
+        raise ValueError("two of the files have the same path")
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    id: str
+    format: Format
+    files: tuple[File, ...]
+    entry: str
+    """The file or folder, among `files`, that a runtime opens."""
+    signature: Signature
+    batchable: bool
+    """Each row's answer was shown not to depend on the other rows."""
+    report: Report
+    source_format: Format
+    source: tuple[File, ...]
+    options: ConvertOptions
+    preprocess: Preprocess | None = None
+    labels: tuple[str, ...] = ()
+    created: float
+    name: str | None = None
+    version: int | None = None
+    """With `name`, the name under which the model was looked up."""
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}:{self.version}" if self.name else self.id
+
+
+class NameVersion(Struct, frozen=True):
+    name: str
+    version: int
+    model: str | None
+    """`None` once deleted. The record stays so that its number is never given again."""
+    job: str
+    created: float
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    job: str
+    kind: str
+    created: float
+    model: str | None = None
+    """The id of the model that the job made."""
+    name: str | None = None
+    version: int | None = None
+    files: tuple[File, ...] = ()
+    summary: dict[str, Any] = {}
+
+
+class _Envelope(Struct):
+    format_version: int
+    record: msgspec.Raw
+
+
+def encode(record: Struct) -> bytes:
+    return msgspec.json.encode({"format_version": FORMAT_VERSION, "record": record})
+
+
+def decode(data: bytes | str, kind: type[T]) -> T:
+    envelope = msgspec.json.decode(data, type=_Envelope)
+    check_version(envelope.format_version)
+    return msgspec.json.decode(envelope.record, type=kind)
+
+
+def check_version(found: int) -> None:
+    if found > FORMAT_VERSION:
+        raise NewerRecord(
+            f"A record has format version {found}; this Tensormill reads up to {FORMAT_VERSION}.",
+            "Upgrade Tensormill on this machine. The record is unchanged.",
+        )

@@ -1,0 +1,111 @@
+"""A store in a folder."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+from uuid import uuid4
+
+from tensormill_shared.store.protocol import missing
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def prepare(self) -> None:
+        self.temporary_folder()
+
+    def temporary_folder(self) -> Path:
+        folder = self._root / "incoming"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def put(self, key: str, data: bytes) -> None:
+        with self._publishing(key) as draft:
+            draft.write_bytes(data)
+
+    def create(self, key: str, data: bytes) -> bool:
+        try:
+            with self._publishing(key, replace=False) as draft:
+                draft.write_bytes(data)
+        except FileExistsError:
+            return False
+        return True
+
+    def put_file(self, key: str, path: Path) -> None:
+        with self._publishing(key) as draft:
+            link_or_copy(path, draft)
+
+    def get(self, key: str) -> bytes:
+        with self.open(key) as stream:
+            return stream.read()
+
+    def open(self, key: str, offset: int = 0) -> IO[bytes]:
+        with self._reading(key) as path:
+            stream = path.open("rb")
+        stream.seek(offset)
+        return stream
+
+    def get_file(self, key: str, path: Path) -> None:
+        with self._reading(key) as stored:
+            link_or_copy(stored, path)
+
+    def size(self, key: str) -> int | None:
+        with suppress(FileNotFoundError):
+            return (self._root / key).stat().st_size
+        return None
+
+    def keys(self, folder: str) -> Iterator[str]:
+        for parent, _, names in os.walk(self._root / folder):
+            prefix = Path(parent).relative_to(self._root).as_posix()
+            # A file browser may leave its own hidden files here.
+            yield from (f"{prefix}/{name}" for name in names if not name.startswith("."))
+
+    def delete(self, key: str) -> None:
+        (self._root / key).unlink(missing_ok=True)
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[Path]:
+        try:
+            yield self._root / key
+        except FileNotFoundError:
+            raise missing(key) from None
+
+    @contextmanager
+    def _publishing(self, key: str, replace: bool = True) -> Iterator[Path]:
+        target = self._root / key
+        draft = self.temporary_folder() / uuid4().hex
+        try:
+            yield draft
+            _sync(draft)
+            _make_folder(target.parent)
+            (os.replace if replace else os.link)(draft, target)
+            _sync(target.parent)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Share the bytes where both are on one file system."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,48 @@
+"""The interface of a store."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, Protocol
+
+from tensormill_shared.errors import NotFound
+
+
+class Store(Protocol):
+    """An object appears whole or not at all, and is durable once its write returns.
+
+    Reading a missing key raises `NotFound`.
+    """
+
+    def prepare(self) -> None:
+        """Create the bucket or folder if it is missing."""
+
+    def temporary_folder(self) -> Path | None:
+        """Where to write a file that will be given to `put_file`; `None` for anywhere."""
+
+    def put(self, key: str, data: bytes) -> None: ...
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Write unless the key exists; of writers that race, exactly one gets `True`."""
+
+    def put_file(self, key: str, path: Path) -> None:
+        """Store a file, which the caller may delete afterwards but must not change."""
+
+    def get(self, key: str) -> bytes: ...
+
+    def open(self, key: str, offset: int = 0) -> AbstractContextManager[IO[bytes]]: ...
+
+    def get_file(self, key: str, path: Path) -> None:
+        """Put the object at `path`, for reading only."""
+
+    def size(self, key: str) -> int | None:
+        """Return `None` for a missing key."""
+
+    def keys(self, folder: str) -> Iterator[str]:
+        """Yield every key under `folder`, which ends in a slash, in no set order."""
+
+    def delete(self, key: str) -> None: ...
+
+
+def missing(key: str) -> NotFound:
+    return NotFound(f"The store has no {key}.", "Upload it again, or run its job again.")

@@ -1,0 +1,103 @@
+"""docker-compose.yml, with each service's command and environment run as a plain process."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import redis
+import urllib3
+
+from fleet import Processes, eventually, free_port, weed
+from tensormill import Client
+from tensormill.local import programs
+
+ROOT = Path(__file__).parents[2]
+
+
+def compose_config(*options):
+    compose = programs.from_conda_forge("docker-compose", "docker-compose")
+    command = [compose, "-f", ROOT / "docker-compose.yml", *options, "config", "--format", "json"]
+    return subprocess.run(command, capture_output=True, text=True, env={"PATH": os.defpath})
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("secrets")
+    subprocess.run(["make", "-f", ROOT / "Makefile", ".env"], cwd=folder, check=True)
+    config = compose_config("--env-file", folder / ".env")
+    assert config.returncode == 0, config.stderr
+    return json.loads(config.stdout)["services"]
+
+
+def test_there_is_no_built_in_secret():
+    refused = compose_config("--env-file", os.devnull)
+    assert refused.returncode != 0
+    assert "make .env" in refused.stderr
+
+
+def test_services_are_pinned_checked_unprivileged_and_private(services):
+    assert set(services) == {"redis", "s3", "api", "converter", "cpu"}
+    for name, service in services.items():
+        if build := service.get("build"):
+            dockerfile = Path(build["context"], build["dockerfile"]).read_text()
+            [image] = re.findall(r"^FROM (\S+)", dockerfile, re.MULTILINE)
+        else:
+            image = service["image"]
+        assert re.search(r":\d+\.\d+", image), name
+        assert service["healthcheck"]["test"], name
+        assert service["user"].partition(":")[0] not in ("root", "0"), name
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
+    assert [name for name, service in services.items() if "ports" in service] == ["api"]
+    assert all(services[name]["volumes"] for name in ("redis", "s3"))
+
+
+def test_the_services_convert_and_run_a_model_together(services, data, tmp_path):
+    ports = {port: str(free_port()) for port in ("6379", "8333", "8000", "9333", "8080", "8888")}
+    tools = [Path(sys.executable), programs.redis_server(), weed()]
+    tools.append(Path(shutil.which("wget") or programs.from_conda_forge("wget", "wget")))
+    path = os.pathsep.join([*(str(tool.parent) for tool in tools), os.environ["PATH"]])
+
+    def on_loopback(text):
+        """Stand in for the container's network and volumes."""
+        text = re.sub(r"0\.0\.0\.0|(?<=[@/])(redis|s3)(?=:\d)", "127.0.0.1", text)
+        text = re.sub(r"\b\d{4}\b", lambda found: ports.get(found[0], found[0]), text)
+        return re.sub(r"(^|=)/(data|store)$", rf"\1{tmp_path}/\2", text)
+
+    def environment(name):
+        own = {key: on_loopback(value) for key, value in services[name]["environment"].items()}
+        return own | {"PATH": path, "HOME": str(tmp_path / name)}
+
+    def healthy(name):
+        kind, *check = map(on_loopback, services[name]["healthcheck"]["test"])
+        check = ["sh", "-c", *check] if kind == "CMD-SHELL" else check
+        return subprocess.run(check, env=environment(name), capture_output=True).returncode == 0
+
+    for volume in ("data", "store"):
+        (tmp_path / volume).mkdir()
+    with Processes(tmp_path) as processes:
+        for stage in (["redis", "s3"], ["api", "converter", "cpu"]):
+            assert not any(map(healthy, stage))
+            for name in stage:
+                command = map(on_loopback, services[name]["command"])
+                processes.start(name, command, environment(name), cwd=tmp_path)
+            eventually(lambda stage=stage: all(map(healthy, stage)), 90)
+        mill = Client(f"http://127.0.0.1:{ports['8000']}", environment("api")["TENSORMILL_TOKEN"])
+        recorded = np.load(data / "image_cnn.expected.npz")
+
+        model = mill.convert(data / "image_cnn.h5", name="cnn").result(120)
+        online = mill.predict("cnn", recorded["input.image"])
+        bulk = mill.infer("cnn", recorded["input.image"]).result(60).arrays()
+
+        for found in (online, bulk):
+            expected = recorded["output.probabilities"]
+            np.testing.assert_allclose(found["probabilities"], expected, atol=1e-5)
+        assert model.download(tmp_path).stat().st_size == model.report.model_bytes
+        with pytest.raises(redis.AuthenticationError):
+            redis.Redis("127.0.0.1", int(ports["6379"]), retry=None).ping()
+        assert urllib3.request("GET", f"http://127.0.0.1:{ports['8333']}/tensormill").status == 403

@@ -1,0 +1,1 @@
+"""`make bench [ARGS="conversion online bulk interfaces"]`. See docs/performance.md."""

@@ -1,0 +1,85 @@
+"""Runs many requests through one model, in batches of the size that suits it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensormill_shared.arrays import Tensors
+from tensormill_shared.errors import TensormillError, unexpected
+from tensormill_shared.records import Model
+from tensormill_workers.runtimes.protocol import Runtime
+
+TARGET_SECONDS = 0.004
+"""A batch this long hides the cost of a call. Longer ones only fall out of the CPU's cache."""
+MAX_ROWS = 4096
+
+
+def row_count(tensors: Tensors) -> int | None:
+    """Return the length of the first axis, if all the arrays agree on it."""
+    counts = {array.shape[:1] for array in tensors.values()}
+    return next(iter(counts.pop()), None) if len(counts) == 1 else None
+
+
+def take_rows(tensors: Tensors, start: int, stop: int) -> Tensors:
+    return {name: array[start:stop] for name, array in tensors.items()}
+
+
+def join_rows(parts: Sequence[Tensors]) -> Tensors:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+class Batcher:
+    def __init__(self, runtime: Runtime, model: Model) -> None:
+        self.model = model
+        self.rows = 1
+        """The batch size, which follows the time that batches take."""
+        self._runtime = runtime
+
+    def run(self, requests: Sequence[Tensors]) -> list[Tensors | TensormillError]:
+        """Answer each conforming request as if it had come alone."""
+        answers: dict[int, Tensors | TensormillError] = {}
+        alike = defaultdict(list)
+        if self.model.batchable and len(requests) > 1:
+            for index, request in enumerate(requests):
+                if rows := row_count(request):
+                    shapes = tuple([(name, array.shape[1:]) for name, array in request.items()])
+                    alike[shapes].append((index, rows))
+        for group in alike.values():
+            try:
+                outputs = self._infer(join_rows([requests[index] for index, _ in group]))
+            except Exception:
+                continue  # Each is run alone below, so that only the bad ones fail.
+            start = 0
+            for index, rows in group:
+                answers[index] = take_rows(outputs, start, start + rows)
+                start += rows
+        return [answers.get(index) or self._alone(each) for index, each in enumerate(requests)]
+
+    def _alone(self, request: Tensors) -> Tensors | TensormillError:
+        try:
+            return self._infer(request)
+        except Exception as error:
+            return unexpected(error)
+
+    def _infer(self, inputs: Tensors) -> Tensors:
+        total = row_count(inputs) if self.model.batchable else None
+        if not total:
+            return self._runtime.infer(inputs)
+        parts, start = [], 0
+        while start < total:
+            size = self.rows
+            rows = min(size, total - start)
+            began = time.perf_counter()
+            parts.append(self._runtime.infer(take_rows(inputs, start, start + rows)))
+            took = time.perf_counter() - began
+            # Powers of two keep down the shapes that a runtime must plan or compile for.
+            if took > 2 * TARGET_SECONDS:
+                self.rows = max(1, size // 2)
+            elif took < TARGET_SECONDS / 2 and rows == size:
+                self.rows = min(MAX_ROWS, size * 2)
+            start += rows
+        return join_rows(parts)

@@ -1,0 +1,1 @@
+"""Inputs as people have them, and results as they want them."""

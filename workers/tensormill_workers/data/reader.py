@@ -1,0 +1,147 @@
+"""Turns any input file into items, telling its kind by its content."""
+
+import io
+import lzma
+import tarfile
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import msgspec
+
+from tensormill_shared.clutter import is_clutter
+from tensormill_shared.errors import BadInput, TensormillError, TooLarge
+from tensormill_shared.wire import BUNDLE_MAGIC
+from tensormill_workers.data import archives, array_files, json_rows, tables
+from tensormill_workers.data.images import image_format
+from tensormill_workers.data.items import Bad, Image, Item
+from tensormill_workers.data.target import Target
+
+MAX_NESTING = 4
+MAX_FILE_BYTES = 512 << 20
+"""For an image or a JSON document, which is read whole."""
+MAX_MEMBERS = 10_000_000
+
+_UNREADABLE = (
+    ValueError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    msgspec.DecodeError,
+)
+
+
+class ArchiveTooLarge(TooLarge):
+    """Ends the whole read, where any other error costs only one file."""
+
+
+@dataclass
+class Reader:
+    target: Target
+    _unpacked: int = 0
+    _members: int = 0
+
+    def read(self, name: str, stream: IO[bytes], alone: bool = False) -> Iterator[Item]:
+        """Yield the file's items. An archive that is given `alone` adds no prefix to names."""
+        return self._guarded(name, stream, "" if alone else f"{name}/", 0)
+
+    def read_bytes(self, name: str, data: bytes) -> Iterable[Item]:
+        return (Image(name, data),) if image_format(data) else self.read(name, io.BytesIO(data))
+
+    def _guarded(self, name: str, stream: IO[bytes], prefix: str, depth: int) -> Iterator[Item]:
+        try:
+            yield from self._by_content(name, stream, prefix, depth)
+        except ArchiveTooLarge:
+            raise
+        except TensormillError as error:
+            yield Bad(name, error.problem)
+        except UnicodeDecodeError:
+            unknown = BadInput(
+                "The file is no JPEG, PNG, WebP, BMP or TIFF image, array, archive or UTF-8 table.",
+                "Save it as one of those; from a spreadsheet, choose CSV UTF-8.",
+            )
+            yield Bad(name, unknown.problem)
+        except _UNREADABLE as error:
+            broken = BadInput(f"The file cannot be read: {error}.", "Save or copy it again.")
+            yield Bad(name, broken.problem)
+
+    def _by_content(self, name: str, stream: IO[bytes], prefix: str, depth: int) -> Iterator[Item]:
+        head = stream.read(512)
+        stream.seek(0)
+        if image_format(head):
+            yield Image(name, _read_whole(stream))
+        elif head.startswith(array_files.NPY_MAGIC):
+            yield from array_files.read_npy(name, stream, self.target)
+        elif head.startswith(BUNDLE_MAGIC) and not depth:
+            listed = memoryview(_read_whole(stream))[len(BUNDLE_MAGIC) :]
+            for inner, data in msgspec.msgpack.decode(listed, type=list[tuple[str, bytes]]):
+                if image_format(data):
+                    yield Image(inner, data)
+                else:
+                    yield from self._guarded(inner, io.BytesIO(data), f"{inner}/", 1)
+        elif head.startswith(b"PK\3\4"):
+            with zipfile.ZipFile(stream) as archive:
+                if members := array_files.npz_inputs(archive, self.target.signature):
+                    self._count(sum(archive.getinfo(path).file_size for path in members.values()))
+                    yield from array_files.read_npz(name, archive, members, self.target)
+                elif name.lower().endswith(".npz"):
+                    raise _unmatched(archive, self.target)
+                else:
+                    yield from self._archive(archives.zip_members(archive), prefix, depth)
+        elif archives.is_tar(head):
+            yield from self._archive(archives.tar_members(stream), prefix, depth)
+        elif json_rows.is_json(head):
+            yield from json_rows.read(name, stream, self.target, _read_whole)
+        else:
+            yield from tables.read_csv(name, stream, self.target)
+
+    def _archive(
+        self, members: Iterable[archives.Member], prefix: str, depth: int
+    ) -> Iterator[Item]:
+        if depth >= MAX_NESTING:
+            raise TooLarge(f"Archives are nested more than {MAX_NESTING} deep.", "Unpack them.")
+        for inner, size, stream in members:
+            self._count(size)
+            if not is_clutter(inner):
+                yield from self._guarded(prefix + inner, stream, f"{prefix}{inner}/", depth + 1)
+
+    def _count(self, size: int) -> None:
+        self._unpacked += size
+        self._members += 1
+        if self._unpacked > self.target.max_unpacked_bytes or self._members > MAX_MEMBERS:
+            raise ArchiveTooLarge(
+                f"The archive expands past {self.target.max_unpacked_bytes:,} bytes "
+                f"or {MAX_MEMBERS:,} files.",
+                "Give it in parts, or as a folder or an S3 prefix.",
+            )
+
+
+def _read_whole(stream: IO[bytes]) -> bytes:
+    chunks = []
+    while chunk := stream.read(1 << 20):
+        chunks.append(chunk)
+        if len(chunks) > MAX_FILE_BYTES >> 20:
+            raise TooLarge(
+                f"The file is larger than {MAX_FILE_BYTES >> 20} MiB.",
+                "Scale an image down; give rows as JSON Lines, CSV or .npy, which have no limit.",
+            )
+    return b"".join(chunks)
+
+
+def _unmatched(archive: zipfile.ZipFile, target: Target) -> BadInput:
+    held = ", ".join(repr(member.removesuffix(".npy")) for member in archive.namelist()[:20])
+    wanted = "; ".join(map(str, target.signature.required_inputs))
+    return BadInput(
+        f"The file holds {held}, but the model takes {wanted}.",
+        "Save each array under its input's name.",
+    )

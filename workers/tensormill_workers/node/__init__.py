@@ -1,0 +1,1 @@
+"""A worker's life: leases, heartbeats, and the child processes that do its work."""

@@ -1,0 +1,90 @@
+"""Child processes, from both ends. A child ends with its parent, however the parent dies."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import msgspec
+import psutil
+from msgspec import Struct
+
+from tensormill_shared.formats import Role
+from tensormill_shared.logs import start_logging
+from tensormill_shared.settings import Settings
+
+
+class Brief(Struct):
+    """What a child is told when it starts."""
+
+    settings: Settings
+    role: Role
+    worker: str
+    threads: int
+    folder: str = ""
+
+
+class Child:
+    def __init__(self, module: str, brief: Brief, workspace: Path) -> None:
+        self._folder = tempfile.mkdtemp(dir=workspace)
+        self.connection, theirs = Pipe()
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", module, str(theirs.fileno())],
+            stdin=subprocess.PIPE,
+            pass_fds=[theirs.fileno()],
+            # Whatever a library leaves in its temporary folder goes when the child does.
+            env=os.environ | {"TMPDIR": self._folder, "OPENBLAS_NUM_THREADS": "1"},
+        )
+        theirs.close()
+        self.send(msgspec.structs.replace(brief, folder=self._folder))
+
+    def send(self, message: Struct) -> None:
+        with suppress(OSError):  # A dead child is noticed by whoever waits for its answer.
+            self.connection.send_bytes(msgspec.msgpack.encode(message))
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def memory_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return psutil.Process(self._process.pid).memory_info().rss
+        return 0
+
+    def kill(self) -> None:
+        if self.alive:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+        self._process.communicate()
+        self.connection.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def fate(self) -> str:
+        """Say how a child that has closed its connection ended."""
+        code = self._process.wait()
+        return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+
+
+def join_parent() -> tuple[Connection, Brief]:
+    """Called first thing in a child."""
+    # A group of its own, but not a session: Linux weighs niceness only within a session.
+    os.setpgid(0, 0)
+    start_logging()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with suppress(OSError):  # Out of memory, Linux should take the child and not the worker.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    connection = Connection(int(sys.argv[1]))
+    return connection, msgspec.msgpack.decode(connection.recv_bytes(), type=Brief)
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,85 @@
+"""One place to run a job: a warm child process, replaced whenever it is killed or dies."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from tensormill_shared.errors import Crashed, OutOfMemory, TensormillError
+from tensormill_workers.jobs.context import Done, Split
+from tensormill_workers.node.child import Brief, Child
+from tensormill_workers.node.messages import Event, Failed, Progress, Task
+
+_WATCH_SECONDS = 0.1
+_MAX_GROWTH_BYTES = 3 << 30
+"""How much memory a child may keep between jobs before a fresh one takes its place."""
+
+
+class Interrupted(Exception):
+    pass
+
+
+class Slot:
+    def __init__(self, brief: Brief, workspace: Path, memory_limit: int) -> None:
+        self._start = partial(Child, "tensormill_workers.node.job_process", brief, workspace)
+        self._memory_limit = memory_limit
+        self._child = self._start()
+        self._warm_bytes: int | None = None
+
+    def wait_until_warm(self, interrupted: Callable[[], bool]) -> None:
+        kept = self._child.memory_bytes() - (self._warm_bytes or 0)
+        if not self._child.alive or kept > min(_MAX_GROWTH_BYTES, self._memory_limit / 2):
+            self._replace()
+        if self._warm_bytes is None:
+            self._next_event(interrupted)
+            self._warm_bytes = self._child.memory_bytes()
+
+    def run(
+        self, task: Task, report: Callable[[float, str], object], interrupted: Callable[[], bool]
+    ) -> Done | Split:
+        self._child.send(task)
+        while True:
+            match event := self._next_event(interrupted):
+                case Progress(fraction, message):
+                    report(fraction, message)
+                case Failed(problem):
+                    raise TensormillError.from_problem(problem)
+                case Done() | Split():
+                    return event
+
+    def close(self) -> None:
+        self._child.kill()
+
+    def _next_event(self, interrupted: Callable[[], bool]) -> Event:
+        try:
+            while True:
+                if interrupted():
+                    raise Interrupted
+                self._check_memory()
+                if self._child.connection.poll(_WATCH_SECONDS):
+                    return self._receive()
+        except BaseException:
+            self._replace()
+            raise
+
+    def _receive(self) -> Event:
+        try:
+            event: Event = msgspec.msgpack.decode(self._child.connection.recv_bytes(), type=Event)
+        except (EOFError, OSError):
+            raise Crashed(
+                f"The job's process {self._child.fate()}.",
+                "See the worker's log. SIGKILL usually means that the machine ran out of memory.",
+            ) from None
+        return event
+
+    def _check_memory(self) -> None:
+        if self._child.memory_bytes() > self._memory_limit:
+            raise OutOfMemory(
+                f"The job passed this worker's memory limit of {self._memory_limit >> 20} MiB.",
+                "Use a worker with more memory, or raise TENSORMILL_JOB_MEMORY_BYTES.",
+            )
+
+    def _replace(self) -> None:
+        self._child.kill()
+        self._child, self._warm_bytes = self._start(), None

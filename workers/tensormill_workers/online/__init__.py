@@ -1,0 +1,1 @@
+"""Online calls: `predict` and the Open Inference Protocol."""

@@ -1,0 +1,59 @@
+"""The bodies of `/v1/models/NAME/predict`."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from tensormill_shared.arrays import Tensors, conform
+from tensormill_shared.errors import BadInput, TensormillError, TooLarge
+from tensormill_shared.online import Answer, Batch, Call
+from tensormill_shared.packing import pack, unpack
+from tensormill_shared.wire import PredictBody
+from tensormill_workers.data.answering import item_tensors, located
+from tensormill_workers.data.reader import Reader
+from tensormill_workers.data.target import Target
+from tensormill_workers.data.writers import to_json
+from tensormill_workers.online.request import Request
+
+_BODIES = msgspec.msgpack.Decoder(PredictBody)
+
+
+def from_msgpack(call: Call, _: Batch, target: Target) -> Request:
+    try:
+        body = _BODIES.decode(call.body)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise BadInput(f"The body is malformed: {error}.", "See docs/http.md.") from None
+    if body.files:
+        return Request(_read(body.files, target), _as_msgpack)
+    return Request([conform(unpack(body.tensors), target.signature)], _as_msgpack)
+
+
+def from_file(call: Call, _: Batch, target: Target) -> Request:
+    return Request(_read([("", call.body)], target), _as_json)
+
+
+def _read(files: Iterable[tuple[str, bytes]], target: Target) -> list[Tensors]:
+    reader, parts, size = Reader(target), [], 0
+    for name, data in files:
+        for item in reader.read_bytes(name, data):
+            try:
+                parts.append(item_tensors(item, target))
+            except TensormillError as error:
+                raise located(error, item) from None
+            size += sum(array.nbytes for array in parts[-1].values())
+            if size > target.max_unpacked_bytes:
+                raise TooLarge(
+                    f"The call's inputs come to more than {target.max_unpacked_bytes >> 20} MiB.",
+                    "Send fewer in a call, or use `infer`.",
+                )
+    if not parts:
+        raise BadInput("The call holds no items.", "Give an image, an array or table rows.")
+    return parts
+
+
+def _as_msgpack(outputs: Tensors) -> Answer:
+    return Answer(msgspec.msgpack.encode(pack(outputs)))
+
+
+def _as_json(outputs: Tensors) -> Answer:
+    return Answer(to_json({"outputs": outputs}))

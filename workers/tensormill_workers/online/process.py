@@ -1,0 +1,83 @@
+"""The child process that answers batches of online calls."""
+
+import logging
+import os
+import threading
+import time
+from importlib import import_module
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+from redis import Redis, RedisError
+from redis.client import PubSub
+
+from tensormill_shared.formats import Role
+from tensormill_shared.ledger.connection import connect
+from tensormill_shared.online import Batch, Line, Reply
+from tensormill_workers.node.child import Brief, join_parent
+from tensormill_workers.online.serving import Server
+from tensormill_workers.workbench import Workbench
+
+log = logging.getLogger(__spec__.name)
+_BATCHES = msgspec.msgpack.Decoder(Batch)
+
+
+class Listener:
+    """Threads take turns at the channel, so a batch is run by the thread that read it."""
+
+    def __init__(self, brief: Brief) -> None:
+        self._brief = brief
+        self._redis: Redis = connect(brief.settings.redis_url)
+        self._server = Server(Workbench(brief.settings, Path(brief.folder), brief.threads))
+        self._turn = threading.Lock()
+        self._subscription: PubSub | None = None
+        self.busy_since: dict[int, float] = {}
+
+    def serve(self) -> None:
+        me = threading.get_ident()
+        while True:
+            try:
+                with self._turn:
+                    batch = self._receive()
+                began = self.busy_since[me] = time.monotonic()
+                answers = self._server.answer(batch, crowded=len(self.busy_since) > 1)
+                del self.busy_since[me]
+                reply = Reply(batch.id, time.monotonic() - began, answers)
+                self._redis.publish(batch.reply_to, msgspec.msgpack.encode(reply))
+            except RedisError as error:
+                # A new process takes a new channel, which tells the API what was lost.
+                log.warning("Redis failed: %s", error)
+                os._exit(1)
+
+    def _receive(self) -> Batch:
+        if self._subscription is None:
+            brief = self._brief
+            line = Line(brief.role.value, brief.threads, uuid4().hex[:8], brief.worker)
+            self._subscription = self._redis.pubsub(ignore_subscribe_messages=True)
+            self._subscription.subscribe(line.channel)
+        while not (message := self._subscription.get_message(timeout=5)):
+            pass
+        return _BATCHES.decode(message["data"])
+
+
+def main() -> None:
+    _, brief = join_parent()
+    if brief.role is Role.CPU:
+        import_module("tensormill_workers.runtimes.onnx")
+    listener = Listener(brief)
+    threads = [threading.Thread(target=listener.serve, daemon=True) for _ in range(brief.threads)]
+    for thread in threads:
+        thread.start()
+    # A model that never returns cannot be stopped from inside the process.
+    while all(thread.is_alive() for thread in threads):
+        oldest = min(listener.busy_since.copy().values(), default=time.monotonic())
+        if time.monotonic() - oldest > brief.settings.predict_seconds + 1:
+            log.error("An online call outlasted TENSORMILL_PREDICT_SECONDS")
+            break
+        time.sleep(1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

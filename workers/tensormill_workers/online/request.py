@@ -1,0 +1,13 @@
+"""A call once it has been read."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tensormill_shared.arrays import Tensors
+from tensormill_shared.online import Answer
+
+
+class Request(NamedTuple):
+    parts: list[Tensors]
+    """Conforming inputs, whose outputs are joined along the first axis."""
+    respond: Callable[[Tensors], Answer]

@@ -1,0 +1,99 @@
+"""Answers a batch of calls to one model."""
+
+import logging
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import parse_qsl
+
+from tensormill_shared import preprocess
+from tensormill_shared.arrays import Tensors
+from tensormill_shared.errors import BadRequest, TensormillError, TooLarge, unexpected
+from tensormill_shared.online import MAX_ANSWER_BYTES, Answer, Batch
+from tensormill_workers.batching import join_rows
+from tensormill_workers.data.target import Target
+from tensormill_workers.data.top_k import top_k
+from tensormill_workers.online import native, oip
+from tensormill_workers.online.request import Request
+from tensormill_workers.workbench import Workbench
+
+log = logging.getLogger(__name__)
+_DECODERS = {"msgpack": native.from_msgpack, "file": native.from_file, "oip": oip.decode}
+_MAX_EXPANDED_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class _Options:
+    target: Target
+    top_k: int | None
+
+
+class Server:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._model = lru_cache(1024)(bench.catalog.model)
+        self._options = lru_cache(1024)(self._read_options)
+
+    def answer(self, batch: Batch, crowded: bool) -> list[Answer]:
+        try:
+            model = self._model(batch.model)
+            batcher = self._bench.models.get(model, self._bench.threads)
+        except Exception as error:
+            return [_refusal(error)] * len(batch.calls)
+
+        answers: dict[int, Answer] = {}
+        requests: dict[int, Request] = {}
+        for index, call in enumerate(batch.calls):
+            try:
+                target = self._options(batch.model, call.query).target
+                requests[index] = _DECODERS[call.codec](call, batch, target)
+            except Exception as error:
+                answers[index] = _refusal(error)
+
+        outputs = iter(batcher.run([part for each in requests.values() for part in each.parts]))
+        for index, request in requests.items():
+            try:
+                joined = _join([next(outputs) for _ in request.parts])
+                if k := self._options(batch.model, batch.calls[index].query).top_k:
+                    joined = top_k(joined, k, model.labels)
+                answers[index] = request.respond(joined)
+                if len(answers[index].body) > MAX_ANSWER_BYTES:
+                    raise TooLarge(
+                        f"The answer is larger than {MAX_ANSWER_BYTES >> 20} MiB.",
+                        "Send fewer rows in a call, or use `infer`.",
+                    )
+            except Exception as error:
+                answers[index] = _refusal(error)
+        return [answers[index] for index in range(len(batch.calls))]
+
+    def _read_options(self, model: str, query: bytes) -> _Options:
+        given = dict(parse_qsl(query.decode(errors="replace")))
+        scaling, k = given.pop("preprocess", None), given.pop("top_k", None)
+        if given or not (k is None or (k.isascii() and k.isdigit() and 0 < len(k) < 9 and int(k))):
+            raise BadRequest(
+                f"The query {query[:200]!r} is not understood.",
+                "It may hold `preprocess`, and `top_k` above zero.",
+            )
+        chosen = preprocess.parse(scaling) if scaling else None
+        target = Target.of(self._model(model), chosen, _MAX_EXPANDED_BYTES)
+        return _Options(target, int(k) if k else None)
+
+
+def _join(parts: list[Tensors | TensormillError]) -> Tensors:
+    good = []
+    for part in parts:
+        if isinstance(part, TensormillError):
+            raise part
+        good.append(part)
+    try:
+        return join_rows(good)
+    except ValueError:
+        raise BadRequest(
+            "The items' outputs differ in shape, so they cannot be returned as one array.",
+            "Send one item in each call, or use `infer`.",
+        ) from None
+
+
+def _refusal(error: Exception) -> Answer:
+    if not isinstance(error, TensormillError):
+        log.exception("An online call met an unexpected error")
+    return Answer(problem=unexpected(error).problem)

@@ -1,0 +1,33 @@
+"""What a child process keeps from one job or call to the next."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensormill_shared.catalog import Catalog
+from tensormill_shared.settings import Settings, home
+from tensormill_shared.store import open_store
+from tensormill_workers import machine
+from tensormill_workers.blob_cache import BlobCache
+from tensormill_workers.runtimes.cache import ModelCache
+
+if TYPE_CHECKING:
+    from tensormill_workers.data.buckets import Buckets
+
+
+class Workbench:
+    def __init__(self, settings: Settings, folder: Path, threads: int) -> None:
+        self.settings = settings
+        self.threads = threads
+        self.catalog = Catalog(open_store(settings))
+        self.blobs = BlobCache(
+            self.catalog.store, home() / "cache" / "blobs", settings.disk_cache_bytes
+        )
+        budget = settings.model_memory_bytes or machine.memory_bytes() // 4
+        self.models = ModelCache(self.blobs, folder, budget)
+
+    @cached_property
+    def buckets(self) -> "Buckets":
+        from tensormill_workers.data.buckets import Buckets  # boto3 takes long to import.
+
+        return Buckets(self.settings)
