@@ -1,0 +1,1 @@
+"""Conversion, verification and inspection, as plain functions of files."""

@@ -1,0 +1,134 @@
+"""Finding the one model in whatever a user uploaded."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensormill_shared.errors import BadRequest, CorruptFile, UnknownFormat, UnsafeFile
+from tensormill_shared.formats import Format
+from tensormill_workers.convert import archives
+from tensormill_workers.convert.sniff import HDF5_MAGIC, head_of, sniff
+
+MAX_NESTING = 4
+KNOWN = "a SavedModel, Keras file, frozen graph, TF1 checkpoint, ONNX or TFLite model"
+
+
+@dataclass(frozen=True)
+class Found:
+    format: Format
+    path: Path
+    """The model's main file."""
+    label: str
+    """Where the user would say that it is."""
+
+
+def find_model(upload: Path, scratch: Path, max_unpacked_bytes: int, notes: list[str]) -> Found:
+    search = _Search(scratch, archives.Unpacker(max_unpacked_bytes))
+    search.visit(upload, "", depth=0)
+    models = [model for model in search.models if not _is_auxiliary(model, search.models)]
+    if not models:
+        raise search.damage[0] if search.damage else _nothing_found(search.others)
+    # Training saves version after version under one name and a growing number.
+    series = {(model.format, re.sub(r"\d+", "", model.label)) for model in models}
+    if len(models) > 1 and (len(series) > 1 or not all(map(_is_versioned, models))):
+        listed = ", ".join(f"{model.label} ({model.format.value})" for model in models[:10])
+        raise BadRequest(
+            f"There are {len(models)} models here: {listed}.", "Give one model at a time."
+        )
+    newest = max(models, key=lambda model: [int(n) for n in re.findall(r"\d+", model.label)])
+    if len(models) > 1:
+        notes.append(f"Took {newest.label}, the newest of {len(models)} versions.")
+    return newest
+
+
+class _Search:
+    def __init__(self, scratch: Path, unpacker: archives.Unpacker) -> None:
+        self._scratch = scratch
+        self._unpacker = unpacker
+        self._unpacked = 0
+        self.models: list[Found] = []
+        self.damage: list[CorruptFile] = []
+        self.others: list[Path] = []
+
+    def visit(self, folder: Path, prefix: str, depth: int) -> None:
+        nested = []
+        for path in sorted(folder.rglob("*")):
+            relative = path.relative_to(folder)
+            if path.is_symlink():
+                raise UnsafeFile(f"{relative} is a link.", "Give the file that it points to.")
+            if not path.is_file() or archives.is_junk(relative):
+                continue
+            try:
+                if kind := sniff(path):
+                    self.models.append(Found(kind, path, f"{prefix}{relative}"))
+                elif archives.is_archive(head_of(path)):
+                    nested.append(path)
+                else:
+                    self.others.append(path)
+            except CorruptFile as error:
+                self.damage.append(error)
+        for path in nested:
+            if not any(_belongs_to(path, model) for model in self.models):
+                self._open(path, f"{prefix}{path.relative_to(folder)}/", depth + 1)
+
+    def _open(self, archive: Path, prefix: str, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise UnsafeFile(
+                f"Archives are nested more than {MAX_NESTING} deep at {prefix}.",
+                "Pack the model in a single archive.",
+            )
+        self._unpacked += 1
+        folder = self._scratch / f"unpacked-{self._unpacked}"
+        folder.mkdir()
+        try:
+            self._unpacker.unpack(archive, folder)
+        except CorruptFile as error:
+            self.damage.append(error)
+        else:
+            self.visit(folder, prefix, depth)
+
+
+def _belongs_to(path: Path, model: Found) -> bool:
+    parts = (model.path.parent / name for name in ("assets", "assets.extra", "variables"))
+    return model.format is Format.SAVED_MODEL and any(path.is_relative_to(p) for p in parts)
+
+
+def _is_auxiliary(model: Found, models: list[Found]) -> bool:
+    """Tell whether this is a by-product of another of the models."""
+    for other in models:
+        beside = other.path.parent == model.path.parent
+        if other.format is model.format:
+            if (
+                beside
+                and model.path.suffix == ".pbtxt"
+                and other.path == model.path.with_suffix(".pb")
+            ):
+                return True
+        elif (
+            _belongs_to(model.path, other)
+            or model.format is Format.OP_GRAPH
+            or (model.format is Format.FROZEN and model.path.name == "graph.pbtxt" and beside)
+        ):
+            return True
+        elif model.format is Format.CHECKPOINT and other.format is Format.SAVED_MODEL:
+            # An Estimator exports its SavedModels into the folder that holds its checkpoints.
+            if other.path.is_relative_to(model.path.parent / "export"):
+                return True
+    return False
+
+
+def _is_versioned(model: Found) -> bool:
+    if model.format is Format.SAVED_MODEL:
+        return model.path.parent.name.isdigit()
+    numbered = model.path.parent.name.isdigit() or re.search(r"-\d+\.meta$", model.path.name)
+    return model.format is Format.CHECKPOINT and bool(numbered)
+
+
+def _nothing_found(files: list[Path]) -> UnknownFormat:
+    names = ", ".join(path.name for path in files[:5]) + (", …" if len(files) > 5 else "")
+    if any(path.suffix == ".index" or head_of(path).startswith(HDF5_MAGIC) for path in files):
+        return UnknownFormat(
+            f"There are weights or data here ({names}), but no model's architecture.",
+            "Save the whole model with model.save(), or add the checkpoint's .meta file.",
+        )
+    return UnknownFormat(f"No model was found in {names or 'the upload'}.", f"Give {KNOWN}.")

@@ -1,0 +1,1 @@
+"""The inference graph that every TensorFlow source loads into, and the passes over it."""

@@ -1,0 +1,82 @@
+"""Describing an inference graph to the verifier."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensormill_shared.arrays import Tensors
+from tensormill_workers.convert.graph.ir import V1_CONTROL_FLOW, Body, Node, node_name
+from tensormill_workers.convert.graph.model import TfGraph, open_session
+from tensormill_workers.convert.steps import Context
+from tensormill_workers.convert.verify.hints import Hints, Link, id_limits
+from tensormill_workers.convert.verify.subjects import Subject
+
+RANDOM = re.compile(r"Random\w+|TruncatedNormal|Multinomial")
+MAX_KEYS = 200
+SIGMOID_ROUNDING = 2**-22
+"""Runtimes compute a sigmoid as one half plus a polynomial, so tiny results are mere rounding."""
+
+
+def describe(graph: TfGraph, context: Context) -> Subject:
+    body = graph.body
+    hints = Hints(
+        id_limits(_links(graph), graph.inputs),
+        [key for keys in graph.keys for key in keys[:: len(keys) // MAX_KEYS + 1].tolist()],
+        any(RANDOM.fullmatch(node.op) for part in body.walk() for node in part.nodes.values()),
+    )
+    slack = {name: SIGMOID_ROUNDING for name, t in graph.outputs.items() if _is_sigmoid(body, t)}
+
+    def trace(inputs: Tensors, names: Sequence[str]) -> Tensors:
+        part = graph.as_saved.copy()
+        part.results = list(names)
+        session = open_session(part, graph.tables, list(graph.inputs), names)
+        try:
+            return session.infer(inputs)
+        finally:
+            session.close()
+
+    inner = [] if graph.state else _traceable(graph.as_saved)
+    return Subject(graph.signature, graph.reference, hints, slack, inner_tensors=inner, trace=trace)
+
+
+def _links(graph: TfGraph) -> Iterator[Link]:
+    body = graph.body
+    for node in body.nodes.values():
+        outputs = [f"{node.name}:{index}" for index in range(len(node.output_slots()))]
+        yield Link(node.op, node.inputs, outputs, _table(graph, node))
+
+
+def _table(graph: TfGraph, node: Node) -> tuple[str, int] | None:
+    constant = graph.body.constant
+    if node.op == "OneHot" and (depth := constant(node.inputs[1])) is not None:
+        return node.inputs[0], int(depth)
+    if node.op in ("Gather", "GatherV2", "ResourceGather"):
+        rows = graph.state.get(graph.body.origin(node.inputs[0]).name, constant(node.inputs[0]))
+        axis = constant(node.inputs[2]) if node.op == "GatherV2" else np.int32(0)
+        if rows is not None and axis is not None:
+            return node.inputs[1], rows.shape[axis.item()]
+    return None
+
+
+def _is_sigmoid(body: Body, tensor: str) -> bool:
+    node = body.origin(tensor)
+    while node.op in ("Reshape", "Squeeze", "ExpandDims", "Transpose"):
+        node = body.origin(node.inputs[0])
+    return node.op == "Sigmoid"
+
+
+def _traceable(body: Body) -> list[str]:
+    """Return the float tensors that depend on an input, up to any TF1 loop or branch."""
+    reached = set(map(node_name, body.args))
+    framed: set[str] = set()
+    found = []
+    for node in body.needed_for(body.results).values():
+        parents = set(map(node_name, node.inputs + node.after))
+        if node.op in V1_CONTROL_FLOW or parents & framed:
+            framed.add(node.name)
+        elif parents & reached:
+            reached.add(node.name)
+            if node.output_slots() and body.dtype(node.output).is_floating:
+                found.append(node.output)
+    return found

@@ -1,0 +1,183 @@
+"""A conversion from start to end: find the model, follow its route, prove the result."""
+
+import gc
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tensormill_shared.arrays import Tensors
+from tensormill_shared.conversion import ConvertOptions, OutputError, Report
+from tensormill_shared.errors import BadRequest, VerificationFailed
+from tensormill_shared.formats import Format, route
+from tensormill_shared.signature import Signature
+from tensormill_workers import runtimes
+from tensormill_workers.convert.detect import find_model
+from tensormill_workers.convert.steps import THREADS, implementation, working
+from tensormill_workers.convert.verify import samples as sampling
+from tensormill_workers.convert.verify.batching import rows_are_independent
+from tensormill_workers.convert.verify.compare import DEFAULT_TOLERANCE
+from tensormill_workers.convert.verify.subjects import Subject
+from tensormill_workers.convert.verify.verifier import Chained, verify
+
+Progress = Callable[[float, str], None]
+
+REVISION = "1"
+"""Raise this when a change here alters what a conversion gives, so that cached ones expire."""
+TOOLS = (
+    "tensorflow",
+    "keras",
+    "tf-keras",
+    "tf2onnx",
+    "onnx",
+    "onnxruntime",
+    "ai-edge-litert",
+    "jaxlib",
+    "numpy",
+)
+DESCRIBERS = {
+    Format.TF_GRAPH: "graph.subject",
+    Format.ONNX: "verify.onnx_models",
+    Format.TFLITE: "verify.tflite_models",
+}
+
+
+@dataclass
+class Conversion:
+    source_format: Format
+    entry: str
+    """The main file or folder, relative to `out`."""
+    signature: Signature
+    report: Report
+    batchable: bool
+    """Every tensor has a free leading axis, and no row's answer depends on another row."""
+
+
+def convert(
+    source: Path,
+    target: Format,
+    options: ConvertOptions,
+    *,
+    out: Path,
+    scratch: Path,
+    samples: Callable[[Signature], Tensors] | None,
+    progress: Progress,
+    max_unpacked_bytes: int,
+) -> Conversion:
+    """Write the model in the folder `source` to `out` as `target`, or raise; never unverified."""
+    with working(options, source, out, scratch, max_unpacked_bytes) as context:
+        found = find_model(source, scratch, max_unpacked_bytes, context.notes)
+        steps = route(found.format, target)
+        _check_options(options, found.format, target, [step.target for step in steps])
+        progress(0.05, f"Loading {found.label} ({found.format.value})")
+        model: Any = found.path
+        kind = found.format
+        if steps[0].target is Format.TF_GRAPH:
+            model, kind = implementation(steps.pop(0))(model, context), Format.TF_GRAPH
+        subject: Subject = import_module(f"{__package__}.{DESCRIBERS[kind]}").describe(
+            model, context
+        )
+
+        progress(0.3, "Running the source")
+        signature, reference = subject.signature, subject.reference
+        is_stateful = len(signature.required_inputs) < len(signature.inputs)
+        if is_stateful:
+            reference = Chained(reference, signature)
+        if samples:
+            cases = sampling.from_given(samples(signature), signature.required_inputs, reference)
+        else:
+            cases = sampling.generate(signature.required_inputs, reference, subject.hints)
+        context.examples = [case.inputs for case in cases]
+
+        progress(0.5, f"Converting to {target.value}")
+        for step in steps:
+            model = implementation(step)(model, context)
+
+        progress(0.8, "Comparing the result with its source")
+        runtime = context.cleanup.enter_context(closing(runtimes.load(target, model, THREADS)))
+        tolerance = options.max_error or DEFAULT_TOLERANCE
+        candidate = Chained(runtime, signature) if is_stateful else runtime
+        outputs = verify(reference, candidate, cases, tolerance, subject.slack, context.notes)
+        report = Report(
+            passed=all(output.passed for output in outputs),
+            tolerance=tolerance,
+            outputs=outputs,
+            samples="given" if samples else "generated",
+            sample_rows=sum(sampling.rows_of(case.inputs) for case in cases),
+            source_bytes=_size(source),
+            model_bytes=_size(out),
+            versions=toolchain(),
+            notes=tuple(context.notes),
+        )
+        if not report.passed:
+            raise _failure(report)
+        batchable = not subject.couples_rows and rows_are_independent(
+            runtime, cases, subject.hints.id_limits
+        )
+        entry = str(model.relative_to(out))
+        return Conversion(found.format, entry, runtime.signature, report, batchable)
+
+
+def toolchain() -> dict[str, str]:
+    """Return the versions of everything that bears on a conversion's result."""
+    return dict(_versions())
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"converters": REVISION} | {tool: metadata.version(tool) for tool in TOOLS}
+
+
+def warm_up() -> None:
+    """Pay for imports now, so that the first conversion is as fast as any other."""
+    for module in (
+        "sources.saved_model",
+        "sources.keras2",
+        "sources.keras3",
+        "targets.onnx_export",
+    ):
+        import_module(f"{__package__}.{module}")
+    # These objects live as long as the process, so the collector need not keep visiting them.
+    gc.freeze()
+
+
+def _check_options(
+    options: ConvertOptions, source: Format, target: Format, via: list[Format]
+) -> None:
+    applies = {
+        "signature": source is Format.SAVED_MODEL,
+        "inputs": Format.TF_GRAPH in via,
+        "outputs": Format.TF_GRAPH in via,
+        "shapes": Format.TF_GRAPH in via,
+        "opset": target is Format.ONNX and source is not Format.ONNX,
+    }
+    for name in (name for name, does in applies.items() if getattr(options, name) and not does):
+        raise BadRequest(
+            f"The {name} option does not apply when converting {source.value} to {target.value}.",
+            "Leave it out, or start from the TensorFlow model.",
+        )
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _failure(report: Report) -> VerificationFailed:
+    def fault(output: OutputError) -> str:
+        if output.error is None:
+            return f"{output.name!r} is missing, not finite, or of another shape or type"
+        return f"{output.name!r} is off by {output.error:.2g} where {report.tolerance:g} is allowed"
+
+    faults = "; ".join([fault(output) for output in report.outputs if not output.passed][:5])
+    where = report.first_divergence
+    return VerificationFailed(
+        f"The converted model differs from its source: {faults}."
+        + (f" The first tensor that diverges is {where!r}." if where else ""),
+        "Try another target or --opset, check on real --samples, or allow it with --max-error.",
+        details={"report": msgspec.to_builtins(report)},
+    )

@@ -1,0 +1,1 @@
+"""The edges into the inference graph, each in the module named after its source format."""

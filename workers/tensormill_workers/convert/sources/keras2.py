@@ -1,0 +1,32 @@
+"""Files that Keras 2 or earlier wrote, loaded by Keras 2."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import tf_keras
+
+from tensormill_shared.formats import LOAD_KERAS2
+from tensormill_workers.convert.graph.model import TfGraph
+from tensormill_workers.convert.sources import keras_models
+from tensormill_workers.convert.steps import Context, implements
+
+
+@implements(LOAD_KERAS2)
+def load_keras2(path: Path, context: Context) -> TfGraph:
+    return keras_models.trace(open_model(path, context), context)
+
+
+def open_model(path: Path, context: Context) -> Any:
+    def read(location: Path) -> Any:
+        # Keras chooses its loader by a file's name, and takes any folder for a SavedModel.
+        named = context.scratch / ("model.keras" if location.is_dir() else "model.h5")
+        if location.is_dir():
+            Path(shutil.make_archive(str(named), "zip", location)).rename(named)
+        else:
+            named.symlink_to(location.resolve())
+        return tf_keras.models.load_model(named, compile=False)
+
+    # Keras numbers unnamed layers from global counters, and caches graphs.
+    context.cleanup.callback(tf_keras.backend.clear_session)
+    return keras_models.open_model(path, read, context)

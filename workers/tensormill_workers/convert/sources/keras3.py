@@ -1,0 +1,28 @@
+"""Files that Keras 3 wrote."""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from tensormill_shared.formats import LOAD_KERAS3
+from tensormill_workers.convert.graph.model import TfGraph
+from tensormill_workers.convert.sources import keras_models
+from tensormill_workers.convert.steps import Context, implements
+
+
+@implements(LOAD_KERAS3)
+def load_keras3(path: Path, context: Context) -> TfGraph:
+    return keras_models.trace(open_model(path, context), context)
+
+
+def open_model(path: Path, context: Context) -> Any:
+    def read(location: Path) -> Any:
+        # Keras chooses its loader by a file's name.
+        named = context.scratch / ("keras" if location.is_dir() else "model.h5")
+        named.symlink_to(location.resolve())
+        return keras.models.load_model(named, compile=False, safe_mode=True)
+
+    # Keras numbers unnamed layers from global counters.
+    context.cleanup.callback(keras.backend.clear_session, free_memory=False)
+    return keras_models.open_model(path, read, context)

@@ -1,0 +1,67 @@
+"""The functions that implement the format graph's edges."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tensormill_shared.arrays import Tensors
+from tensormill_shared.conversion import ConvertOptions
+from tensormill_shared.errors import TensormillError
+from tensormill_shared.formats import Edge, Format
+
+Step = TypeVar("Step", bound=Callable[[Any, "Context"], Any])
+"""Takes and returns a model: the path of its main file or folder, or a `TfGraph`."""
+
+THREADS = 0
+"""A conversion lets each runtime use every core."""
+
+_STEPS: dict[Edge, Callable[[Any, "Context"], Any]] = {}
+
+
+@dataclass
+class Context:
+    options: ConvertOptions
+    out: Path
+    scratch: Path
+    max_unpacked_bytes: int
+    cleanup: ExitStack
+    """Closed when the conversion ends."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know about the result."""
+    examples: list[Tensors] = field(default_factory=list)
+    """Inputs that the source accepts, for an exporter that must know a rank or a size."""
+
+
+def implements(edge: Edge) -> Callable[[Step], Step]:
+    def register(step: Step) -> Step:
+        _STEPS[edge] = step
+        return step
+
+    return register
+
+
+def implementation(edge: Edge) -> Callable[[Any, Context], Any]:
+    """Return the edge's function, importing its module, and so its framework, on first use."""
+    loads = edge.target is Format.TF_GRAPH
+    module = f"sources.{edge.source.value}" if loads else f"targets.{edge.target.value}"
+    import_module(f"{__package__}.{module}")
+    return _STEPS[edge]
+
+
+@contextmanager
+def working(
+    options: ConvertOptions, source: Path, out: Path, scratch: Path, max_unpacked_bytes: int
+) -> Iterator[Context]:
+    """Give a job its context, and keep this machine's paths out of the job's errors."""
+    try:
+        with ExitStack() as cleanup:
+            yield Context(options, out, scratch, max_unpacked_bytes, cleanup)
+    except TensormillError as error:
+        folders = "|".join(re.escape(str(folder)) for folder in (source, out, scratch))
+        error.cause = re.sub(rf"({folders})/?(unpacked-\d+/)?", "", error.cause)
+        error.args = (error.cause, error.remedy)
+        raise

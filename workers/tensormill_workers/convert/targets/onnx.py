@@ -1,0 +1,45 @@
+"""ONNX: exported from the inference graph or from TFLite, or accepted as it is."""
+
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensormill_shared.errors import BadRequest
+from tensormill_shared.formats import ACCEPT_ONNX, EXPORT_ONNX
+from tensormill_workers.convert.steps import Context, implements
+from tensormill_workers.convert.targets import onnx_file
+
+if TYPE_CHECKING:
+    from tensormill_workers.convert.graph.model import TfGraph
+
+ENTRY = "model.onnx"
+DEFAULT_OPSET = 17
+OPSETS = range(9, 19)
+
+
+@implements(EXPORT_ONNX)
+def export_onnx(graph: "TfGraph", context: Context) -> Path:
+    from tensormill_workers.convert.targets.onnx_export import export
+
+    onnx_file.write(*export(graph, _opset(context), context), context.out / ENTRY)
+    return context.out / ENTRY
+
+
+@implements(ACCEPT_ONNX)
+def accept_onnx(path: Path, context: Context) -> Path:
+    data = onnx_file.external_files(onnx_file.read(path), path)
+    entry = context.out / (path.name if Path(ENTRY) in data else ENTRY)
+    shutil.copyfile(path, entry)
+    for relative in data:
+        (context.out / relative).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path.parent / relative, context.out / relative)
+    return entry
+
+
+def _opset(context: Context) -> int:
+    opset = context.options.opset
+    if opset is not None and opset not in OPSETS:
+        raise BadRequest(
+            f"Opset {opset} cannot be written.", f"Choose one from {OPSETS[0]} to {OPSETS[-1]}."
+        )
+    return opset or DEFAULT_OPSET

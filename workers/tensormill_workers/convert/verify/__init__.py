@@ -1,0 +1,1 @@
+"""Running a converted model beside its source."""

@@ -1,0 +1,24 @@
+"""What the verifier needs to know about a source."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tensormill_shared.arrays import Tensors
+from tensormill_shared.signature import Signature
+from tensormill_workers.convert.verify.hints import Hints
+from tensormill_workers.runtimes.protocol import Runtime
+
+
+@dataclass
+class Subject:
+    signature: Signature
+    reference: Runtime
+    """The source, as its own framework runs it."""
+    hints: Hints
+    slack: dict[str, float] = field(default_factory=dict)
+    """By output, an absolute difference that the format itself makes unavoidable."""
+    couples_rows: bool = False
+    """The graph has an op that shares something, such as a scale, between rows."""
+    inner_tensors: Sequence[str] = ()
+    """The names that `trace` takes, each after those that it is computed from."""
+    trace: Callable[[Tensors, Sequence[str]], Tensors] = lambda inputs, names: {}
