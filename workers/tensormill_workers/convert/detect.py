@@ -25,7 +25,7 @@ class Found:
 def find_model(upload: Path, scratch: Path, max_unpacked_bytes: int, notes: list[str]) -> Found:
     search = _Search(scratch, archives.Unpacker(max_unpacked_bytes))
     search.visit(upload, "", depth=0)
-    models = [model for model in search.models if not _is_auxiliary(model, search.models)]
+    models = [m for m in search.models if not any(_is_by_product(m, of) for of in search.models)]
     if not models:
         raise search.damage[0] if search.damage else _nothing_found(search.others)
     # Training saves version after version under one name and a growing number.
@@ -60,7 +60,7 @@ class _Search:
                 continue
             try:
                 if kind := sniff(path):
-                    self.models.append(Found(kind, path, f"{prefix}{relative}"))
+                    self.models.append(Found(kind, path, _label(f"{prefix}{relative}")))
                 elif archives.is_archive(head_of(path)):
                     nested.append(path)
                 else:
@@ -88,33 +88,25 @@ class _Search:
             self.visit(folder, prefix, depth)
 
 
+def _label(place: str) -> str:
+    return re.sub(r"/(metadata\.json|saved_model\.pb(txt)?)$", "", place)
+
+
 def _belongs_to(path: Path, model: Found) -> bool:
     parts = (model.path.parent / name for name in ("assets", "assets.extra", "variables"))
     return model.format is Format.SAVED_MODEL and any(path.is_relative_to(p) for p in parts)
 
 
-def _is_auxiliary(model: Found, models: list[Found]) -> bool:
-    """Tell whether this is a by-product of another of the models."""
-    for other in models:
-        beside = other.path.parent == model.path.parent
-        if other.format is model.format:
-            if (
-                beside
-                and model.path.suffix == ".pbtxt"
-                and other.path == model.path.with_suffix(".pb")
-            ):
-                return True
-        elif (
-            _belongs_to(model.path, other)
-            or model.format is Format.OP_GRAPH
-            or (model.format is Format.FROZEN and model.path.name == "graph.pbtxt" and beside)
-        ):
-            return True
-        elif model.format is Format.CHECKPOINT and other.format is Format.SAVED_MODEL:
-            # An Estimator exports its SavedModels into the folder that holds its checkpoints.
-            if other.path.is_relative_to(model.path.parent / "export"):
-                return True
-    return False
+def _is_by_product(model: Found, of: Found) -> bool:
+    path = model.path
+    if model.format is of.format:
+        return path.suffix == ".pbtxt" and of.path == path.with_suffix(".pb")
+    # Training writes graph.pbtxt beside its checkpoints, and an Estimator exports below them.
+    if path.name == "graph.pbtxt" and of.path.is_relative_to(path.parent):
+        return True
+    if model.format is Format.CHECKPOINT and of.format is Format.SAVED_MODEL:
+        return of.path.is_relative_to(path.parent / "export")
+    return model.format is Format.OP_GRAPH or _belongs_to(path, of)
 
 
 def _is_versioned(model: Found) -> bool:

@@ -1,5 +1,6 @@
 """The functions that implement the format graph's edges."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,7 +17,7 @@ from tensormill_shared.formats import Edge, Format
 Step = TypeVar("Step", bound=Callable[[Any, "Context"], Any])
 """Takes and returns a model: the path of its main file or folder, or a `TfGraph`."""
 
-THREADS = 0
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 """A conversion lets each runtime use every core."""
 
 _STEPS: dict[Edge, Callable[[Any, "Context"], Any]] = {}

@@ -37,14 +37,14 @@ class SessionRuntime:
         session: Any,
         inputs: Mapping[str, str],
         outputs: Mapping[str, str],
-        constants: Tensors = {},
+        constants: Tensors | None = None,
     ) -> None:
         """`inputs` and `outputs` map the model's names to tensors; `constants` are always fed."""
         find = session.graph.get_tensor_by_name
         self.session = session
         self._inputs = {name: find(tensor) for name, tensor in inputs.items()}
         self._outputs = {name: find(tensor) for name, tensor in outputs.items()}
-        self._constants = dict(constants)
+        self._constants = dict(constants or {})
         self.signature = Signature(
             tuple(spec_of(*item) for item in self._inputs.items()),
             tuple(spec_of(*item) for item in self._outputs.items()),

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensormill_workers.convert.graph.ir import BRANCH, WHILE, AttrValue, Body, Node, attr
+from tensormill_workers.convert.graph.ir import BRANCH, WHILE, AttrValue, Body, Node, Shape, attr
 
 CARRIERS = {"Identity", "Enter", "Exit", "NextIteration", "Merge", "Switch", "StopGradient"}
 REF_CARRIERS = {f"Ref{op}" for op in CARRIERS}
@@ -20,7 +20,7 @@ class Trail:
     carriers: list[tuple[Node, str, int | None]] = field(default_factory=list)
     """Nodes that pass it on, with the attribute (and place in it) that holds its type."""
 
-    def retype(self, dtype: Any) -> None:
+    def retype(self, dtype: Any, shape: Shape = None) -> None:
         for node, key, place in self.carriers:
             if place is None:
                 node.op = node.op.removeprefix("Ref")
@@ -31,7 +31,7 @@ class Trail:
             if key != "Tin" and "output_shapes" in node.attrs:
                 shapes = node.attrs["output_shapes"] = _copy(node.attrs["output_shapes"])
                 if shapes.list.shape:
-                    shapes.list.shape[place].CopyFrom(tf.TensorShape(None).as_proto())
+                    shapes.list.shape[place].CopyFrom(tf.TensorShape(shape).as_proto())
 
 
 class Tracer:

@@ -31,7 +31,7 @@ def freeze(graph: Body, values: Mapping[str, Array]) -> dict[str, Array]:
     for variable, trail in trails.items():
         value = values[variable.name]
         if not any(_writes(variable, node, slot) for _, node, slot in trail.uses):
-            trail.retype(tf.as_dtype(value.dtype))
+            trail.retype(tf.as_dtype(value.dtype), value.shape)
             for body, node, _ in trail.uses:
                 _read_constant(body, node, tf.as_dtype(value.dtype))
             variable.become_constant(value)
@@ -72,8 +72,7 @@ def _read_constant(body: Body, node: Node, dtype: Any) -> None:
 def _make_resource(graph: Body, variable: Node, trail: Trail) -> None:
     """Rewrite a TF1 ref variable, which XLA cannot compile, as a resource variable."""
     dtype, ref = variable.attrs["dtype"], variable.output
-    handle = variable.output
-    read = graph.add(f"{variable.name}/value", "ReadVariableOp", [handle], dtype=dtype)
+    read = graph.add(f"{variable.name}/value", "ReadVariableOp", [ref], dtype=dtype)
     graph.results = [read.output if tensor == ref else tensor for tensor in graph.results]
     writers = [node for _, node, slot in trail.uses if _writes(variable, node, slot)]
     for node, slot in graph.consumers()[ref]:

@@ -1,10 +1,12 @@
 """Reading graphs from GraphDefs, with every call inlined, and writing them back."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework import function_pb2
 
 from tensormill_shared.arrays import Array
 from tensormill_shared.errors import CorruptFile, TooLarge, Unsupported
@@ -240,10 +242,9 @@ def _fill_tensor(tensor: Any, value: Array, dtype: int) -> None:
 
 
 def _add_function(library: Any, role: str, body: Body) -> str:
-    function = library.function.add()
+    function = function_pb2.FunctionDef()
     signature = function.signature
-    signature.name = f"{role}_{len(library.function)}"
-    args = {tensor: f"{signature.name}_arg{index}" for index, tensor in enumerate(body.args)}
+    args = {tensor: f"{role}_argument{index}" for index, tensor in enumerate(body.args)}
 
     def spelling(tensor: str) -> str:
         producer = body.producer(tensor)
@@ -262,6 +263,11 @@ def _add_function(library: Any, role: str, body: Body) -> str:
     for node in body.nodes.values():
         if node.output not in args:
             _fill(function.node_def.add(), node, list(map(spelling, node.inputs)), library)
+    # TensorFlow registers functions by name for the whole process, so a name must mean one body.
+    digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
+    signature.name = f"{role}_{digest[:16]}"
+    if all(other.signature.name != signature.name for other in library.function):
+        library.function.append(function)
     return str(signature.name)
 
 

@@ -33,7 +33,8 @@ def from_tensorflow(
     opset: int,
 ) -> Converted:
     """Convert a `tf.Graph` whose Placeholders `weights` stand for constants."""
-    with _patched() as shelf:
+    # Outside a graph, TensorFlow would register the model's functions for good.
+    with _patched() as shelf, graph.as_default():
         main, bodies = tfonnx.graphs_from_tf(graph, list(inputs), list(outputs))
         for tensor, array in weights.items():
             if node := main.get_node_by_output(tensor):

@@ -1,0 +1,66 @@
+"""TFLite with built-in ops only: exported from the inference graph, or accepted as it is."""
+
+import re
+import shutil
+from pathlib import Path
+
+from tensorflow.core.protobuf import meta_graph_pb2
+from tensorflow.lite.python import convert as converter
+from tensorflow.lite.python.convert_phase import ConverterError
+
+from tensormill_shared.errors import Unsupported
+from tensormill_shared.formats import ACCEPT_TFLITE, EXPORT_TFLITE
+from tensormill_workers.convert.graph import protos
+from tensormill_workers.convert.graph.ir import Body
+from tensormill_workers.convert.graph.lists import lists_to_tensors
+from tensormill_workers.convert.graph.lowering import FAKE_QUANT, lower
+from tensormill_workers.convert.graph.model import TfGraph
+from tensormill_workers.convert.steps import Context, implements
+from tensormill_workers.convert.targets.frozen import standalone
+from tensormill_workers.convert.targets.saved_model import write_meta_graph
+from tensormill_workers.runtimes.saved_model import SIGNATURE
+
+ENTRY = "model.tflite"
+LOWERED = (*FAKE_QUANT,)
+
+
+@implements(EXPORT_TFLITE)
+def export_tflite(graph: TfGraph, context: Context) -> Path:
+    graph = graph.pure_copy()
+    graph.pin_ranks(context)
+    lower(graph.body, LOWERED)
+    lists_to_tensors(graph.body)
+    # Only from a SavedModel does the converter write a signature, which binds tensors by name.
+    folder = context.scratch / "for_tflite"
+    folder.mkdir()
+    meta = meta_graph_pb2.MetaGraphDef(graph_def=protos.write(standalone(graph)))
+    write_meta_graph(meta, graph, folder)
+    del meta
+    try:
+        content = converter.convert_saved_model(
+            saved_model_dir=str(folder),
+            saved_model_version=1,
+            saved_model_tags={"serve"},
+            saved_model_exported_names=[SIGNATURE],
+        )
+    except ConverterError as error:
+        raise _unsupported(str(error), graph.body) from error
+    (context.out / ENTRY).write_bytes(content)
+    return context.out / ENTRY
+
+
+@implements(ACCEPT_TFLITE)
+def accept_tflite(path: Path, context: Context) -> Path:
+    return Path(shutil.copyfile(path, context.out / ENTRY))
+
+
+def _unsupported(message: str, body: Body) -> Unsupported:
+    remedy = "Convert it to onnx, fix its sizes with --shape, or cut it with --inputs or --outputs."
+    for op in re.findall(r"'tf\.(\w+)'", message):
+        for _, node in body.everywhere(op):
+            return Unsupported(
+                f"Node {node.name!r} uses the op {op}, which has no built-in TFLite form here.",
+                remedy,
+            )
+    reason = re.sub(r"loc\(.*?\): ", "", message.partition("error: ")[2] or message)
+    return Unsupported(f"The TFLite converter failed: {' '.join(reason.split())[:400]}", remedy)
