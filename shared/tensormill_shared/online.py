@@ -58,6 +58,10 @@ class Batch(Struct, array_like=True, gc=False):
     model: str
     name: str | None
     version: int | None
+    crowded: bool
+    """Other batches want the worker's cores too."""
+    brief: bool
+    """Going by earlier batches, it will take a few milliseconds at most."""
     calls: list[Call]
 
 

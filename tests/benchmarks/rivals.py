@@ -45,17 +45,15 @@ def serving(peer, model, work, workers, threads, batch=1):
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     local = ("--host", "127.0.0.1", "--port", port)
+    mosec = ("--address", "127.0.0.1", "--port", port, "--log-level", "error", "--timeout", 30_000)
+    quiet = ("-l", "error", "--without-mingle", "--without-gossip", "--without-heartbeat")
     commands = {
-        "Mosec": [
-            [bin_ / "python", "mosec_server.py", "--address", "127.0.0.1", "--port", port]
-            + ["--log-level", "error", "--timeout", 30_000]
-        ],
+        "Mosec": [[bin_ / "python", "mosec_server.py", *mosec]],
         "LitServe": [[bin_ / "python", "litserve_server.py"]],
         "BentoML": [[bin_ / "bentoml", "serve", "bento_server:Inference", *local]],
         "Textbook": [
             [programs.redis_server(), "--bind", "127.0.0.1", "--port", redis_port, "--save", ""],
-            [bin_ / "celery", "-A", "textbook:queue", "worker", "-c", workers, "-l", "error"]
-            + ["--without-mingle", "--without-gossip", "--without-heartbeat"],
+            [bin_ / "celery", "-A", "textbook:queue", "worker", "-c", workers, *quiet],
             [bin_ / "uvicorn", "textbook:app", *local, "--no-access-log"],
         ],
     }

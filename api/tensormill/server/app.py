@@ -16,6 +16,7 @@ from tensormill.server.routes import blobs, jobs, models, oip, system
 from tensormill.server.services import Services
 from tensormill_shared.errors import BadSetup
 from tensormill_shared.logs import start_logging
+from tensormill_shared.memory import reuse_freed_memory
 from tensormill_shared.settings import Settings
 
 MIN_TOKEN_LENGTH = 16
@@ -71,5 +72,6 @@ def serve(settings: Settings, listener: socket.socket) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=3,
     )
+    reuse_freed_memory()
     gc.freeze()  # Spares the collector everything that was loaded at start-up.
     uvicorn.Server(config).run([listener])

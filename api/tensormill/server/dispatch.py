@@ -34,6 +34,8 @@ from tensormill_shared.settings import Settings
 log = logging.getLogger(__name__)
 _REPLIES = msgspec.msgpack.Decoder(Reply)
 _BATCH_SECONDS = 0.02
+_LEAST_SECONDS = 0.002
+"""Less work than this is not worth a message of its own while an earlier batch is out."""
 _BATCH_BYTES = 4 << 20
 _BATCH_CALLS = 256
 _WATCH_SECONDS = 0.5
@@ -56,7 +58,13 @@ class _Lane:
     model: Model
     queue: str
     waiting: deque[_Waiting] = field(default_factory=deque)
-    batch_calls: int = 1
+    flights: int = 0
+    call_seconds: float = _BATCH_SECONDS
+    """What a call has lately cost a worker."""
+
+    @property
+    def worth_sending(self) -> bool:
+        return not self.flights or len(self.waiting) * self.call_seconds >= _LEAST_SECONDS
 
 
 @dataclass(slots=True, eq=False)
@@ -64,6 +72,11 @@ class _Flight:
     lane: _Lane
     line: Line
     calls: list[_Waiting]
+
+    @property
+    def brief(self) -> bool:
+        light = sum(len(waiting.call.body) for waiting in self.calls) <= _BATCH_BYTES
+        return light and self.lane.call_seconds < _LEAST_SECONDS / 4
 
 
 class Dispatcher:
@@ -107,9 +120,12 @@ class Dispatcher:
             while flight := self._next_flight():
                 number, model = next(self._ids), flight.lane.model
                 self._flights[number] = flight
+                crowded = self._load[flight.line] > 0 or bool(self._turns)
                 self._load[flight.line] += 1
+                flight.lane.flights += 1
                 calls = [waiting.call for waiting in flight.calls]
-                batch = Batch(number, self._reply_to, model.id, model.name, model.version, calls)
+                named = (model.id, model.name, model.version)
+                batch = Batch(number, self._reply_to, *named, crowded, flight.brief, calls)
                 try:
                     heard = await self._redis.publish(
                         flight.line.channel, msgspec.msgpack.encode(batch)
@@ -125,6 +141,8 @@ class Dispatcher:
 
     def _next_flight(self) -> _Flight | None:
         for lane in self._turns:
+            if not lane.worth_sending:
+                continue
             # One batch more than a worker has threads, so that it never waits for the next.
             free = [
                 line
@@ -137,7 +155,8 @@ class Dispatcher:
             return None
         calls = [lane.waiting.popleft()]
         size = len(calls[0].call.body)
-        while lane.waiting and len(calls) < lane.batch_calls and not calls[0].lost_once:
+        most = 1 if calls[0].lost_once else min(_BATCH_CALLS, _BATCH_SECONDS / lane.call_seconds)
+        while lane.waiting and len(calls) < most:
             size += len(lane.waiting[0].call.body)
             if size > _BATCH_BYTES or lane.waiting[0].lost_once:
                 break
@@ -156,15 +175,16 @@ class Dispatcher:
             return
         reply = _REPLIES.decode(message)
         if flight := self._land(reply.id):
-            fitting = int(_BATCH_SECONDS * len(flight.calls) / max(reply.seconds, 1e-6))
-            flight.lane.batch_calls = max(1, min(_BATCH_CALLS, fitting))
+            flight.lane.call_seconds = max(reply.seconds / len(flight.calls), 1e-6)
             for waiting, answer in zip(flight.calls, reply.answers, strict=True):
                 if not waiting.answer.done():
                     waiting.answer.set_result(answer)
 
     def _land(self, number: int) -> _Flight | None:
-        if (flight := self._flights.pop(number, None)) and flight.line in self._load:
-            self._load[flight.line] -= 1
+        if flight := self._flights.pop(number, None):
+            flight.lane.flights -= 1
+            if flight.line in self._load:
+                self._load[flight.line] -= 1
             if self._turns:
                 self._work.set()
         return flight
@@ -210,6 +230,11 @@ class Dispatcher:
     def _expire(self, staffed: set[str] | None) -> None:
         now, limit = time.monotonic(), self._settings.predict_seconds
         for flight in self._flights.values():
+            # A batch that is slower than expected must not hold back the calls behind it.
+            took = (now - flight.calls[-1].since) / len(flight.calls)
+            if took > max(flight.lane.call_seconds, _LEAST_SECONDS):
+                flight.lane.call_seconds = took
+                self._work.set()
             if late := [waiting for waiting in flight.calls if now - waiting.since > limit]:
                 _fail(late, TimeLimit(f"The call took more than {limit:g} s.", "Use `infer`."))
         for lane in list(self._turns):

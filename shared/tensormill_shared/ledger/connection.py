@@ -15,7 +15,7 @@ SOCKET_OPTIONS: dict[str, Any] = {
 
 
 def connect(url: str) -> Redis:
-    return Redis.from_url(url, **SOCKET_OPTIONS)
+    return Redis.from_url(url, socket_read_size=1 << 18, **SOCKET_OPTIONS)
 
 
 def redis_unavailable(error: Exception) -> Unavailable:

@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from tensormill_shared.formats import Role
 from tensormill_shared.logs import start_logging
+from tensormill_shared.memory import reuse_freed_memory
 from tensormill_shared.settings import Settings
 
 
@@ -78,6 +79,7 @@ def join_parent() -> tuple[Connection, Brief]:
     # A group of its own, but not a session: Linux weighs niceness only within a session.
     os.setpgid(0, 0)
     start_logging()
+    reuse_freed_memory()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(OSError):  # Out of memory, Linux should take the child and not the worker.
         Path("/proc/self/oom_score_adj").write_text("1000")

@@ -35,20 +35,24 @@ class Listener:
         self.busy_since: dict[int, float] = {}
 
     def serve(self) -> None:
-        me = threading.get_ident()
-        while True:
-            try:
+        try:
+            while True:
                 with self._turn:
-                    batch = self._receive()
-                began = self.busy_since[me] = time.monotonic()
-                answers = self._server.answer(batch, crowded=len(self.busy_since) > 1)
-                del self.busy_since[me]
-                reply = Reply(batch.id, time.monotonic() - began, answers)
-                self._redis.publish(batch.reply_to, msgspec.msgpack.encode(reply))
-            except RedisError as error:
-                # A new process takes a new channel, which tells the API what was lost.
-                log.warning("Redis failed: %s", error)
-                os._exit(1)
+                    # Waking another thread for the channel would cost more than a brief batch.
+                    while (batch := self._receive()).brief:
+                        self._answer(batch)
+                self._answer(batch)
+        except RedisError as error:
+            # A new process takes a new channel, which tells the API what was lost.
+            log.warning("Redis failed: %s", error)
+            os._exit(1)
+
+    def _answer(self, batch: Batch) -> None:
+        began = self.busy_since[threading.get_ident()] = time.monotonic()
+        answers = self._server.answer(batch)
+        del self.busy_since[threading.get_ident()]
+        reply = Reply(batch.id, time.monotonic() - began, answers)
+        self._redis.publish(batch.reply_to, msgspec.msgpack.encode(reply))
 
     def _receive(self) -> Batch:
         if self._subscription is None:

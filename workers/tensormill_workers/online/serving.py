@@ -33,10 +33,12 @@ class Server:
         self._model = lru_cache(1024)(bench.catalog.model)
         self._options = lru_cache(1024)(self._read_options)
 
-    def answer(self, batch: Batch, crowded: bool) -> list[Answer]:
+    def answer(self, batch: Batch) -> list[Answer]:
         try:
             model = self._model(batch.model)
-            batcher = self._bench.models.get(model, self._bench.threads)
+            # Cores do more on a batch each than together on one.
+            threads = 1 if batch.crowded or batch.brief else self._bench.threads
+            batcher = self._bench.models.get(model, threads)
         except Exception as error:
             return [_refusal(error)] * len(batch.calls)
 
