@@ -6,6 +6,7 @@ import numpy as np
 
 from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.errors import BadInput
+from tensormill_shared.signature import Signature
 from tensormill_workers.convert.verify.compare import DEFAULT_TOLERANCE, Answer, compare
 from tensormill_workers.convert.verify.samples import LARGE_ROW, Case, rows_of
 from tensormill_workers.runtimes.protocol import Runtime
@@ -13,9 +14,11 @@ from tensormill_workers.runtimes.protocol import Runtime
 MAX_ROWS_ALONE = 6
 
 
-def rows_are_independent(model: Runtime, cases: Sequence[Case], id_inputs: Collection[str]) -> bool:
-    specs = (*model.signature.inputs, *model.signature.outputs)
-    if not model.signature.inputs or not all(s.shape and s.shape[0] is None for s in specs):
+def rows_are_independent(
+    model: Runtime, signature: Signature, cases: Sequence[Case], id_inputs: Collection[str]
+) -> bool:
+    specs = (*signature.inputs, *signature.outputs)
+    if not signature.inputs or not all(s.shape and s.shape[0] is None for s in specs):
         return False
     for case in cases:
         if {len(array) for array in (*case.inputs.values(), *case.expected.values())} != {
@@ -25,7 +28,7 @@ def rows_are_independent(model: Runtime, cases: Sequence[Case], id_inputs: Colle
     batch = next((case.inputs for case in cases if rows_of(case.inputs) > 1), None)
     if batch is None:
         return False
-    is_large = sum(array[0].size for array in batch.values()) >= LARGE_ROW
+    is_large = sum(array[:1].size for array in batch.values()) >= LARGE_ROW
     try:
         return all(
             _keeps_its_answer(model, batch, row, id_inputs)
