@@ -12,9 +12,11 @@ import onnxruntime
 import psutil
 from celery import Celery
 from PIL import Image
+from redis import Redis
 from tabulate import tabulate
 
 from benchmarks import rivals, served
+from fleet import eventually
 from tensormill_shared.store.s3 import s3_client
 
 FILES = 5000
@@ -67,14 +69,16 @@ def one_task_a_file(path, keys, work):
     rates = []
     for workers in (2, 4):
         with rivals.serving("Textbook", path, work, workers, 1) as (_, redis):
-            queue = Celery(broker=redis, backend=redis)
-            queue.conf.update(task_serializer="pickle", accept_content=["pickle"])
-            for batch in (keys[:50], keys):  # The first warms the workers up.
-                began = time.perf_counter()
-                tasks = [queue.send_task("classify", [key]) for key in batch]
-                classes = [task.get(120) for task in tasks]
+            results = Redis.from_url(redis)
+            with Celery(broker=redis) as queue, queue.producer_or_acquire() as producer:
+                for batch in (keys[:50], keys):  # The first warms the workers up.
+                    results.delete("classes")
+                    began = time.perf_counter()
+                    for key in batch:
+                        queue.send_task("classify", [key], producer=producer, serializer="pickle")
+                    eventually(lambda r=results, n=len(batch): r.hlen("classes") == n, 300)
             rates.append(len(keys) / (time.perf_counter() - began))
-            del tasks
+            classes = list(map(int, results.hmget("classes", keys)))
     return max(rates), classes
 
 

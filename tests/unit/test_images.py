@@ -48,6 +48,15 @@ def test_every_orientation_comes_out_upright(kind, orientation):
     np.testing.assert_allclose(found, upright, atol=3 if kind == "JPEG" else 0)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}]
+)
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_jpeg_gives_the_pixels_that_pillow_gives(mode, options):
+    content = saved(Image.fromarray(np.tile(PICTURE, (9, 7, 1))).convert(mode), "JPEG", **options)
+    assert np.array_equal(read(content), Image.open(io.BytesIO(content)).convert("RGB"))
+
+
 def test_a_sideways_photo_is_turned(public):
     upright, sideways = (read((public / f"photos/Landscape_{n}.jpg").read_bytes()) for n in (1, 6))
     assert sideways.shape == (1200, 1800, 3)

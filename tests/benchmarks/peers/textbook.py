@@ -24,12 +24,13 @@ def infer(body):
     return model()([body])[0]
 
 
-@queue.task(name="classify")
+@queue.task(name="classify", ignore_result=True)
 def classify(key):
     image = Image.open(io.BytesIO(s3().get_object(Bucket="photos", Key=key)["Body"].read()))
     image = image.convert("RGB").resize(model().shape[:2], Image.Resampling.BILINEAR)
     scores = model()([(np.asarray(image, np.float32) / 255).tobytes()])[0]
-    return int(np.frombuffer(scores, np.float32).argmax())
+    # Cheaper than a result of Celery's own for each file.
+    queue.backend.client.hset("classes", key, int(np.frombuffer(scores, np.float32).argmax()))
 
 
 @app.post("/predict")

@@ -1,7 +1,8 @@
 """Users' own S3 objects. obstore reads them, at a fifth of boto3's CPU for each."""
 
-import asyncio
+import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import IO
 
@@ -11,16 +12,22 @@ from obstore.exceptions import BaseError, PermissionDeniedError, Unauthenticated
 from obstore.store import S3Store
 
 from tensormill_shared.clutter import is_clutter
-from tensormill_shared.errors import Forbidden, NotFound, TensormillError, Unavailable
+from tensormill_shared.errors import Conflict, Forbidden, NotFound, TensormillError, Unavailable
 from tensormill_shared.s3_access import check_readable
 from tensormill_shared.settings import Settings
 from tensormill_shared.store.s3 import split_url
 from tensormill_workers.data.items import Remote
 
+_REQUESTS_AT_ONCE = 32
+_RUN = 4
+"""Objects that a thread gets in a row, to spread the cost of handing it work."""
+
 
 class Buckets:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+        self._opening = threading.Lock()
         self._stores: dict[str, S3Store] = {}
 
     def listing(self, url: str, alone: bool) -> Iterator[Remote]:
@@ -49,39 +56,44 @@ class Buckets:
                 into.write(chunk)
 
     def fetch(self, remotes: Sequence[Remote]) -> list[bytes | TensormillError]:
-        """Get small objects all at once. One that is gone or forbidden gives its error."""
+        """Get small objects. One that is gone, changed or forbidden gives its error."""
+        runs = [remotes[start : start + _RUN] for start in range(0, len(remotes), _RUN)]
+        fetched = self._pool.map(lambda run: list(map(self._get, run)), runs)
+        return [content for run in fetched for content in run]
 
-        async def one(url: str) -> bytes | TensormillError:
-            bucket, key = split_url(url)
-            try:
-                with _request(url):
-                    found = await self._store(bucket).get_async(key)
-                    return bytes(await found.bytes_async())
-            except (NotFound, Forbidden) as error:
-                return error
-
-        async def every() -> list[bytes | TensormillError]:
-            return await asyncio.gather(*(one(remote.url) for remote in remotes))
-
-        return asyncio.run(every())
+    def _get(self, remote: Remote) -> bytes | TensormillError:
+        bucket, key = split_url(remote.url)
+        try:
+            with _request(remote.url):
+                # A range costs less than a stream; its extra byte shows any growth.
+                content = bytes(self._store(bucket).get_range(key, start=0, end=remote.size + 1))
+        except (NotFound, Forbidden) as error:
+            return error
+        if len(content) != remote.size:
+            return Conflict(f"{remote.url} changed while the job ran.", "Run it again.")
+        return content
 
     def _store(self, bucket: str) -> S3Store:
-        if bucket not in self._stores:
-            session, endpoint = boto3.Session(), self._settings.s3_endpoint
-            if session.get_credentials() is None:
-                raise Forbidden("The worker has no S3 credentials.", "Give it AWS keys or a role.")
-            self._stores[bucket] = S3Store(
-                bucket,
-                config={"endpoint": endpoint} if endpoint else {},
-                credential_provider=Boto3CredentialProvider(session),
-                client_options={
-                    "allow_http": bool(endpoint),
-                    "timeout": "1h",
-                    "read_timeout": "60s",
-                },
-                retry_config={"max_retries": 3},
-            )
-        return self._stores[bucket]
+        with self._opening:
+            if bucket not in self._stores:
+                self._stores[bucket] = self._open(bucket)
+            return self._stores[bucket]
+
+    def _open(self, bucket: str) -> S3Store:
+        session, endpoint = boto3.Session(), self._settings.s3_endpoint
+        if session.get_credentials() is None:
+            raise Forbidden("The worker has no S3 credentials.", "Give it AWS keys or a role.")
+        return S3Store(
+            bucket,
+            config={"endpoint": endpoint} if endpoint else {},
+            credential_provider=Boto3CredentialProvider(session),
+            client_options={
+                "allow_http": bool(endpoint),
+                "timeout": "1h",
+                "read_timeout": "60s",
+            },
+            retry_config={"max_retries": 3},
+        )
 
 
 @contextmanager

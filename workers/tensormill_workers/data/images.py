@@ -2,9 +2,11 @@
 
 import io
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageOps
 
 from tensormill_shared.arrays import Array
@@ -74,8 +76,12 @@ class ImageInput:
 
     def pixels(self, data: bytes) -> Array:
         """Decode to 8-bit [height, width, channels], upright and at the model's size."""
+        mode = _MODES[self.channels]
         try:
-            image = _decode(data, _MODES[self.channels])
+            pixels = _decode_plain_jpeg(data) if mode == "RGB" else None
+            if pixels is not None and pixels.shape[:2] == (self.height, self.width):
+                return pixels
+            image = _decode(data, mode) if pixels is None else Image.fromarray(pixels)
         except (OSError, ValueError, SyntaxError, EOFError) as error:
             reason = "its header is damaged" if "BytesIO" in str(error) else error
             raise BadInput(
@@ -104,6 +110,16 @@ class ImageInput:
         if self.dtype.startswith("float"):
             return np.ascontiguousarray(pixels, self.dtype)
         return pixels
+
+
+def _decode_plain_jpeg(data: bytes) -> Array | None:
+    """Give Pillow's pixels for a sound, untagged JPEG, without its cost for each file."""
+    if data.startswith(b"\xff\xd8") and b"Exif\0" not in data and b"Orientation" not in data:
+        with suppress(ValueError, KeyError):
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+            if colours in ("YCbCr", "Gray") and height * width <= MAX_PIXELS:
+                return np.asarray(simplejpeg.decode_jpeg(data))
+    return None
 
 
 def _decode(data: bytes, mode: str) -> Image.Image:
