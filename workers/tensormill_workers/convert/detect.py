@@ -41,6 +41,10 @@ def find_model(upload: Path, scratch: Path, max_unpacked_bytes: int, notes: list
     return newest
 
 
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 class _Search:
     def __init__(self, scratch: Path, unpacker: archives.Unpacker) -> None:
         self._scratch = scratch
@@ -106,6 +110,8 @@ def _is_by_product(model: Found, of: Found) -> bool:
         return True
     if model.format is Format.CHECKPOINT and of.format is Format.SAVED_MODEL:
         return of.path.is_relative_to(path.parent / "export")
+    if of.format is Format.STABLEHLO and path.name.startswith(f"{of.path.stem}."):
+        return True
     return model.format is Format.OP_GRAPH or _belongs_to(path, of)
 
 

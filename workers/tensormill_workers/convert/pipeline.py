@@ -9,21 +9,18 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from tensormill_shared.arrays import Tensors
-from tensormill_shared.conversion import ConvertOptions, OutputError, Report
-from tensormill_shared.errors import BadRequest, VerificationFailed
+from tensormill_shared.conversion import ConvertOptions, Report
+from tensormill_shared.errors import BadRequest
 from tensormill_shared.formats import Format, route
 from tensormill_shared.signature import Signature
 from tensormill_workers import runtimes
-from tensormill_workers.convert.detect import find_model
+from tensormill_workers.convert.detect import find_model, size_of
 from tensormill_workers.convert.steps import THREADS, implementation, working
-from tensormill_workers.convert.verify import samples as sampling
 from tensormill_workers.convert.verify.batching import rows_are_independent
-from tensormill_workers.convert.verify.compare import DEFAULT_TOLERANCE
+from tensormill_workers.convert.verify.proof import Proof, failure
+from tensormill_workers.convert.verify.samples import rows_of
 from tensormill_workers.convert.verify.subjects import Subject
-from tensormill_workers.convert.verify.verifier import Chained, verify
 
 Progress = Callable[[float, str], None]
 
@@ -84,15 +81,8 @@ def convert(
         )
 
         progress(0.3, "Running the source")
-        signature, reference = subject.signature, subject.reference
-        is_stateful = len(signature.required_inputs) < len(signature.inputs)
-        if is_stateful:
-            reference = Chained(reference, signature)
-        if samples:
-            cases = sampling.from_given(samples(signature), signature.required_inputs, reference)
-        else:
-            cases = sampling.generate(signature.required_inputs, reference, subject.hints)
-        context.examples = [case.inputs for case in cases]
+        proof = Proof(subject, samples, context)
+        context.cases, context.id_inputs = proof.cases, subject.hints.id_limits
 
         progress(0.5, f"Converting to {target.value}")
         for step in steps:
@@ -100,27 +90,26 @@ def convert(
 
         progress(0.8, "Comparing the result with its source")
         runtime = context.cleanup.enter_context(closing(runtimes.load(target, model, THREADS)))
-        tolerance = options.max_error or DEFAULT_TOLERANCE
-        candidate = Chained(runtime, signature) if is_stateful else runtime
-        outputs = verify(reference, candidate, cases, tolerance, subject.slack, context.notes)
+        outputs, first_divergence = proof.judge(runtime, target, model)
         report = Report(
             passed=all(output.passed for output in outputs),
-            tolerance=tolerance,
-            outputs=outputs,
+            tolerance=proof.standard.tolerance,
+            outputs=tuple(outputs),
             samples="given" if samples else "generated",
-            sample_rows=sum(sampling.rows_of(case.inputs) for case in cases),
-            source_bytes=_size(source),
-            model_bytes=_size(out),
+            sample_rows=sum(rows_of(case.inputs) for case in proof.cases),
+            source_bytes=size_of(source),
+            model_bytes=size_of(out),
             versions=toolchain(),
             notes=tuple(context.notes),
+            first_divergence=first_divergence,
         )
         if not report.passed:
-            raise _failure(report)
+            raise failure(report)
+        signature = _completed(runtime.signature, subject.signature)
         batchable = not subject.couples_rows and rows_are_independent(
-            runtime, cases, subject.hints.id_limits
+            runtime, signature, proof.cases, context.id_inputs
         )
-        entry = str(model.relative_to(out))
-        return Conversion(found.format, entry, runtime.signature, report, batchable)
+        return Conversion(found.format, str(model.relative_to(out)), signature, report, batchable)
 
 
 def toolchain() -> dict[str, str]:
@@ -163,21 +152,17 @@ def _check_options(
         )
 
 
-def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
-def _failure(report: Report) -> VerificationFailed:
-    def fault(output: OutputError) -> str:
-        if output.error is None:
-            return f"{output.name!r} is missing, not finite, or of another shape or type"
-        return f"{output.name!r} is off by {output.error:.2g} where {report.tolerance:g} is allowed"
-
-    faults = "; ".join([fault(output) for output in report.outputs if not output.passed][:5])
-    where = report.first_divergence
-    return VerificationFailed(
-        f"The converted model differs from its source: {faults}."
-        + (f" The first tensor that diverges is {where!r}." if where else ""),
-        "Try another target or --opset, check on real --samples, or allow it with --max-error.",
-        details={"report": msgspec.to_builtins(report)},
+def _completed(runtime: Signature, source: Signature) -> Signature:
+    """Put tensors in the source's order, with the shapes that the runtime cannot tell."""
+    inputs, outputs = (
+        {spec.name: spec for spec in side} for side in (runtime.inputs, runtime.outputs)
+    )
+    return Signature(
+        tuple(
+            spec if inputs[spec.name].shape is None else inputs[spec.name] for spec in source.inputs
+        ),
+        tuple(
+            outputs[spec.name] if spec.shape is None and outputs[spec.name].shape else spec
+            for spec in source.outputs
+        ),
     )

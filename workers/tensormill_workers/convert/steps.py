@@ -2,17 +2,17 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tensormill_shared.arrays import Tensors
 from tensormill_shared.conversion import ConvertOptions
 from tensormill_shared.errors import TensormillError
 from tensormill_shared.formats import Edge, Format
+from tensormill_workers.convert.verify.samples import Case
 
 Step = TypeVar("Step", bound=Callable[[Any, "Context"], Any])
 """Takes and returns a model: the path of its main file or folder, or a `TfGraph`."""
@@ -33,8 +33,9 @@ class Context:
     """Closed when the conversion ends."""
     notes: list[str] = field(default_factory=list)
     """What the user should know about the result."""
-    examples: list[Tensors] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
     """Inputs that the source accepts, for an exporter that must know a rank or a size."""
+    id_inputs: Collection[str] = ()
 
 
 def implements(edge: Edge) -> Callable[[Step], Step]:

@@ -1,77 +1,97 @@
 """StableHLO modules that Tensormill wrote, compiled by XLA for the CPU.
 
-XLA needs fixed sizes, so a model with a free batch size is lowered for one row and run row by row.
+A module has fixed sizes. A model whose rows are independent is lowered for one row and run row
+by row. For any other free size, the graph kept beside the module is lowered again on demand.
 """
 
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import jax
 import msgspec
 import numpy as np
 from jax.extend.backend import get_backend, get_compile_options
+from jax.interpreters.mlir import make_ir_context
 
 from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.errors import BadInput
-from tensormill_shared.signature import Signature, TensorSpec
+from tensormill_shared.signature import Signature
+from tensormill_workers.runtimes.protocol import rejected
 
-SIGNATURE_SUFFIX = ".signature.json"
-"""Names the arguments and results of the module's `main`, in order."""
+INTERFACE_SUFFIX = ".interface.json"
 STATE_SUFFIX = ".state.npz"
-"""Holds the saved values of the optional inputs, in order."""
+"""The saved values of the optional inputs, in order."""
+GRAPH_SUFFIX = ".source.pb"
+KEPT_EXECUTABLES = 8
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class Interface(msgspec.Struct, frozen=True):
+    signature: Signature
+    """Names the arguments and results of the module's `main`, in order."""
+    shapes: Shapes
+    """What the module takes for each required input."""
+    by_row: bool
+
+
+def read_interface(module: Path) -> Interface:
+    return msgspec.json.decode(module.with_suffix(INTERFACE_SUFFIX).read_bytes(), type=Interface)
 
 
 class StablehloRuntime:
     def __init__(self, path: Path, threads: int) -> None:
         """XLA sizes its own thread pool, so `threads` has no effect."""
-        self.signature = msgspec.json.decode(
-            path.with_suffix(SIGNATURE_SUFFIX).read_bytes(), type=Signature
-        )
-        self._defaults = {}
+        self._path = path
+        self._interface = read_interface(path)
+        self.signature = self._interface.signature
+        self._saved = {}
         if state := [spec.name for spec in self.signature.inputs if spec.optional]:
             with np.load(path.with_suffix(STATE_SUFFIX)) as saved:
-                self._defaults = dict(zip(state, saved.values(), strict=True))
-        self._batched = [spec.name for spec in self.signature.inputs if has_free_batch(spec)]
-        backend = get_backend("cpu")
-        self._device = backend.local_devices()[0]
-        options = get_compile_options(num_replicas=1, num_partitions=1)
-        self._executable = backend.compile_and_load(path.read_text(), [self._device], options)
+                self._saved = dict(zip(state, saved.values(), strict=True))
+        self._device = get_backend("cpu").local_devices()[0]
+        self._published = self._compile(path.read_text())
+        self._resized = lru_cache(KEPT_EXECUTABLES)(self._lower_again)
 
     def infer(self, inputs: Tensors) -> Tensors:
-        inputs = {**self._defaults, **inputs}
-        if not self._batched:
-            return self._run(inputs)
-        sizes = {len(inputs[name]) for name in self._batched}
-        if len(sizes) > 1 or 0 in sizes:
-            raise BadInput(
-                f"The inputs have {' and '.join(map(str, sorted(sizes)))} rows.",
-                "Give every input the same number of rows, at least one.",
-            )
-        rows = [
-            self._run(inputs | {name: inputs[name][row : row + 1] for name in self._batched})
-            for row in range(sizes.pop())
-        ]
-        return {
-            spec.name: np.concatenate([row[spec.name] for row in rows])
-            if has_free_batch(spec)
-            else rows[0][spec.name]
-            for spec in self.signature.outputs
-        }
+        sizes = {len(array) for array in inputs.values()} if self._interface.by_row else {0}
+        if len(sizes) > 1:
+            raise BadInput("The inputs differ in their number of rows.", "Give each as many.")
+        if not (count := sizes.pop()):
+            return self._run({**self._saved, **inputs})
+        rows = [self._run({k: v[row : row + 1] for k, v in inputs.items()}) for row in range(count)]
+        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
     def _run(self, inputs: Tensors) -> dict[str, Array]:
+        shapes = tuple(inputs[spec.name].shape for spec in self.signature.required_inputs)
+        executable = self._published if shapes == self._interface.shapes else self._resized(shapes)
         with jax.enable_x64():  # Otherwise JAX narrows 64-bit values.
-            arguments = [
-                jax.device_put(inputs[s.name], self._device) for s in self.signature.inputs
-            ]
-            results = self._executable.execute(arguments)
-            pairs = zip(self.signature.outputs, results, strict=True)
+            arrays = [jax.device_put(inputs[s.name], self._device) for s in self.signature.inputs]
+            pairs = zip(self.signature.outputs, executable.execute(arrays), strict=True)
             return {spec.name: np.array(result) for spec, result in pairs}
 
+    def _compile(self, module: str) -> Any:
+        options = get_compile_options(num_replicas=1, num_partitions=1)
+        return self._device.client.compile_and_load(module, [self._device], options)
+
+    def _lower_again(self, shapes: Shapes) -> Any:
+        import tensorflow as tf
+
+        from tensormill_workers.runtimes.xla_lowering import lower
+
+        graph_def = tf.compat.v1.GraphDef.FromString(
+            self._path.with_suffix(GRAPH_SUFFIX).read_bytes()
+        )
+        try:
+            with make_ir_context():
+                return self._compile(str(lower(graph_def, self.signature, shapes)))
+        except (ValueError, tf.errors.OpError) as error:
+            raise rejected(error) from error
+
     def close(self) -> None:
-        self._executable = None
+        self._published = None
+        self._resized.cache_clear()
 
 
 load = StablehloRuntime
-
-
-def has_free_batch(spec: TensorSpec) -> bool:
-    return bool(spec.shape and spec.shape[0] is None)

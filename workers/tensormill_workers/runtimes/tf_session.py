@@ -42,6 +42,7 @@ class SessionRuntime:
         """`inputs` and `outputs` map the model's names to tensors; `constants` are always fed."""
         find = session.graph.get_tensor_by_name
         self.session = session
+        self.input_tensors = inputs
         self._inputs = {name: find(tensor) for name, tensor in inputs.items()}
         self._outputs = {name: find(tensor) for name, tensor in outputs.items()}
         self._constants = dict(constants or {})

@@ -1,6 +1,5 @@
 """Choosing a graph's inputs and outputs, and cutting it down to what lies between them."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,6 @@ import tensorflow as tf
 from tensormill_shared.conversion import ConvertOptions
 from tensormill_shared.errors import BadRequest, TensormillError, nearest
 from tensormill_workers.convert.graph import protos
-from tensormill_workers.convert.graph.freeze import VARIABLES
 from tensormill_workers.convert.graph.ir import (
     Body,
     Node,
@@ -21,12 +19,8 @@ from tensormill_workers.convert.graph.ir import (
     shape_of,
     tensor_name,
 )
+from tensormill_workers.convert.graph.outputs import TRAINING_FLAG, likely_outputs
 from tensormill_workers.convert.graph.safety import check_graph
-
-TRAINING_FLAG = re.compile(r"(.*/)?(keras_learning_phase|(is_|in_)?train(ing)?|phase_train)")
-NOT_INFERENCE = re.compile(r"(.*/)?(gradients|gradient_tape|save|AssignMovingAvg)(_\d+)?(/.*)?")
-TRAINING = re.compile(r"Assign\w*|\w*Apply\w+|\w*Summary\w*|Save\w*|Restore\w*|Assert|NoOp")
-PLUMBING = re.compile(r"Placeholder\w*|Exit|Switch|Merge|Shape\w*|TensorArray\w*|NextIteration")
 
 
 @dataclass
@@ -117,52 +111,6 @@ def input_named(name: str, inputs: Mapping[str, Any]) -> str:
         f"but the inputs are {', '.join(map(repr, inputs))}.",
         "Give each shape with the name of its input.",
     )
-
-
-def likely_outputs(graph: Body) -> list[str]:
-    """Return the ends of the graph's forward pass: what an input reaches and nothing reads."""
-    forward: dict[str, Node] = {}
-    for node in graph.needed_for(graph.nodes).values():
-        if not NOT_INFERENCE.fullmatch(node.name):
-            fed = node.op == "Placeholder" or any(node_name(t) in forward for t in node.inputs)
-            if fed and not (TRAINING.fullmatch(node.op) or TRAINING_FLAG.fullmatch(node.name)):
-                forward[node.name] = node
-    read = {node_name(tensor) for node in forward.values() for tensor in node.inputs}
-    read.update(name for node in forward.values() for name in node.after)
-    ends = [n for n in forward.values() if n.name not in read and not PLUMBING.fullmatch(n.op)]
-    ends = [n for n in ends if not (n.op == "Identity" and graph.origin(n.output).op == "Switch")]
-    if any(TRAINING.fullmatch(node.op) and "Apply" in node.op for node in graph.nodes.values()):
-        return _predictions(graph, forward, ends)
-    return [node.output for node in ends]
-
-
-def _predictions(graph: Body, forward: dict[str, Node], ends: list[Node]) -> list[str]:
-    """In a training graph, return the last tensors that need no labels."""
-    weighted = {name for name, node in graph.nodes.items() if node.op in VARIABLES}
-    sources: dict[str, set[str]] = {}
-    features: set[str] = set()
-    for node in graph.needed_for(graph.nodes).values():
-        parents = list(map(node_name, node.inputs))
-        own = {node.name} if node.op == "Placeholder" else set()
-        sources[node.name] = own.union(*(sources.get(parent, ()) for parent in parents))
-        # An input is a feature when it meets weights before it meets anything computed from them.
-        weights = [parent for parent in parents if parent in weighted]
-        if weights:
-            weighted.add(node.name)
-            if node.name in forward and not any(sources[parent] for parent in weights):
-                features |= sources[node.name]
-    scalars = {n.name for n in graph.find("Placeholder") if not shape_of(n.attrs["shape"].shape)}
-    dropout = {name for name in scalars if re.search("keep|drop|rate", name)}
-    unlabelled = {
-        name: node
-        for name, node in forward.items()
-        if name in weighted and sources[name] <= features | dropout and sources[name] & features
-        if not PLUMBING.fullmatch(node.op) and node.op != "Rank"
-    }
-    if final := [node.output for node in ends if node.name in unlabelled]:
-        return final
-    read = {node_name(tensor) for node in unlabelled.values() for tensor in node.inputs}
-    return [node.output for name, node in unlabelled.items() if name not in read]
 
 
 def _upstream(graph: Body, outputs: Iterable[str], stops: set[str]) -> set[str]:

@@ -5,6 +5,7 @@ graph. Here a constant holds a NumPy array by reference, and the branches and lo
 a node owns are graphs like any other. A tensor is always written `node:index`.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -129,6 +130,27 @@ class Body:
             node.inputs = [final(tensor) for tensor in node.inputs]
         self.results = [final(tensor) for tensor in self.results]
 
+    def rename(self, names: dict[str, str]) -> None:
+        """Give nodes new names, which no other node may have."""
+
+        def renamed(reference: str) -> str:
+            name, colon, index = reference.partition(":")
+            return names.get(name, name) + colon + index
+
+        for node in self.nodes.values():
+            node.name = renamed(node.name)
+            node.inputs, node.after = (
+                list(map(renamed, node.inputs)),
+                list(map(renamed, node.after)),
+            )
+        self.nodes = {node.name: node for node in self.nodes.values()}
+        self.args, self.results = list(map(renamed, self.args)), list(map(renamed, self.results))
+
+    def give_results_their_own_nodes(self) -> None:
+        self.results = [
+            self.add("output", "Identity", [t], T=self.dtype(t)).output for t in self.results
+        ]
+
     def needed_for(self, roots: Iterable[str]) -> dict[str, Node]:
         """Return what the tensors or nodes `roots` depend on, each node after its inputs."""
         ordered: dict[str, Node] = {}
@@ -192,6 +214,11 @@ def output_index(tensor: str) -> int:
 
 def tensor_name(name: str) -> str:
     return name if ":" in name else f"{name}:0"
+
+
+def valid_name(wanted: str) -> str:
+    name = re.sub(r"[^\w./-]", "_", wanted, flags=re.ASCII)
+    return name if re.match(r"[A-Za-z0-9.]", name) else f".{name}"
 
 
 @cache

@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.util import _pywrap_util_port
 
-from tensormill_workers.convert.graph import protos
 from tensormill_workers.convert.graph.ir import Body, Node, attr
+from tensormill_workers.convert.graph.shapes import infer_shapes
 from tensormill_workers.convert.graph.simplify import simplify
 from tensormill_workers.convert.graph.splice import splice
 
@@ -43,8 +43,9 @@ def to_channels_last(graph: Body, *, fold: bool, sink: bool = True) -> None:
     if not _has_channels_first(graph):
         return
     graph.prune()
-    inferred = protos.imported(protos.write_light(graph)[0]).get_operations()
-    ranks = {tensor.name: tensor.shape.rank for op in inferred for tensor in op.outputs}
+    ranks = {
+        tensor: len(shape) for tensor, shape in infer_shapes(graph).items() if shape is not None
+    }
     for body in graph.walk():
         rewriter = _Rewriter(body, ranks if body is graph else {})
         for node in list(body.nodes.values()):
@@ -75,7 +76,7 @@ def _map_axes(places: list[int], axes: Any) -> Any:
 
 
 class _Rewriter:
-    def __init__(self, body: Body, ranks: dict[str, int | None]) -> None:
+    def __init__(self, body: Body, ranks: dict[str, int]) -> None:
         self._body = body
         self._ranks = ranks
         self._twins: dict[str, str] = {}

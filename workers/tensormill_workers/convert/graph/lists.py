@@ -1,10 +1,11 @@
-"""Rewriting the lists that loops read and fill (TensorList, TensorArray) as plain tensors.
+"""Rewriting the lists that loops read and fill as plain tensors.
 
 The TFLite converter can do so only where every size is fixed, which rules out a free batch size
 in any recurrent model. Here a list starts with size 1 along its unknown axes, and the first
 write broadcasts it to the size of the item written.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,66 +14,51 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from tensormill_workers.convert.graph.flow import Tracer, Trail
-from tensormill_workers.convert.graph.ir import Body, Node, Shape, attr, shape_of
+from tensormill_workers.convert.graph.ir import Body, Node, Shape
 from tensormill_workers.convert.graph.simplify import simplify
-from tensormill_workers.convert.graph.splice import splice
+from tensormill_workers.convert.graph.splice import splice, splice_uses
 
-# By op: the inputs that matter, the list first. A TensorArray's contents travel as its "flow".
-READS = {"TensorListGetItem": (0, 1), "TensorListGather": (0, 1), "TensorArrayReadV3": (2, 1)}
-READS |= {"TensorArrayGatherV3": (2, 1)}
-WRITES = {"TensorListSetItem": (0, 1, 2), "TensorArrayWriteV3": (3, 1, 2)}
-LENGTHS = {"TensorListLength": (0,), "TensorArraySizeV3": (1,)}
-WHOLE = {"TensorListStack": (0,), "TensorArrayScatterV3": (2,)}
-"""Ops whose result is one of their inputs as it is."""
-CONTINUES = dict.fromkeys([*WRITES, "TensorArrayScatterV3"], 0)
+# By op, how many of its inputs matter.
+READS = {"TensorListGetItem": 2, "TensorListGather": 2}
+WRITE = "TensorListSetItem"
+OPERANDS = READS | {WRITE: 3, "TensorListLength": 1, "TensorListStack": 1}
+STARTS = ("TensorListFromTensor", "TensorListReserve")
+Put = Callable[[Any, Any, Any, int], Any]
+"""Writes one row, with the op that the target has for it."""
 
 
-def lists_to_tensors(graph: Body) -> None:
-    starts = graph.everywhere("TensorListFromTensor", "TensorListReserve", "TensorArrayV3")
+def lists_to_tensors(graph: Body, put: Put) -> None:
+    starts = graph.everywhere(*STARTS)
     if not starts:
         return
     tracer = Tracer(graph)
-    trails = [tracer.follow(body, _contents(node), CONTINUES) for body, node in starts]
+    trails = [tracer.follow(body, node.output, {WRITE: 0}) for body, node in starts]
     for (body, node), trail in zip(starts, trails, strict=True):
-        if all(user.op in READS | WRITES | LENGTHS | WHOLE for _, user, _ in trail.uses):
-            _rewrite(body, node, trail)
+        if all(user.op in OPERANDS for _, user, _ in trail.uses):
+            _rewrite(body, node, trail, put)
     simplify(graph)
 
 
-def _contents(node: Node) -> str:
-    return f"{node.name}:{int(node.op == 'TensorArrayV3')}"
-
-
-def _rewrite(body: Body, start: Node, trail: Trail) -> None:
-    is_array = start.op == "TensorArrayV3"
-    dtype = tf.as_dtype(start.attrs["dtype" if is_array else "element_dtype"].type)
+def _rewrite(body: Body, start: Node, trail: Trail, put: Put) -> None:
+    dtype = tf.as_dtype(start.attrs["element_dtype"].type)
     shapes = [_item_shape(*place[:2]) for place in [(body, start), *trail.uses]]
     item = next((shape for shape in shapes if shape is not None), None)
-    is_filled = any(node.op in WRITES for _, node, _ in trail.uses)
-    if item is None and is_filled:
+    if item is None and any(node.op == WRITE for _, node, _ in trail.uses):
         return
     trail.retype(dtype, None if item is None else (None, *item))
     if start.op == "TensorListFromTensor":
         start.become("Identity", start.inputs[:1], T=dtype)
     else:
-        empty = partial(_empty, item or (), dtype)
-        # An array's handle, its first output, is left with no use.
-        outputs = (lambda size: (size, empty(size))) if is_array else empty
-        splice(body, start, outputs, [start.inputs[0 if is_array else 1]])
-    # Writes go first, and as placeholders for their type, since other uses may read them.
-    plans = [(part, node, node.op, list(node.inputs)) for part, node, _ in trail.uses]
-    for _, node, op, _ in plans:
-        if op in CONTINUES:
-            node.become("Identity", [], T=attr(dtype))
-    for part, node, op, inputs in plans:
-        slots = (READS | WRITES | LENGTHS | WHOLE)[op]
-        code = tf.gather if op in READS else _write if op in WRITES else tf.identity
-        splice(part, node, _length if op in LENGTHS else code, [inputs[slot] for slot in slots])
+        splice(body, start, partial(_empty, item or (), dtype), start.inputs[1:])
+    rules = dict.fromkeys(READS, tf.gather) | {
+        WRITE: partial(_write, put, item or ()),
+        "TensorListLength": _length,
+        "TensorListStack": tf.identity,
+    }
+    splice_uses(trail, rules, lambda node: node.inputs[: OPERANDS[node.op]], {WRITE: dtype})
 
 
 def _item_shape(body: Body, node: Node) -> Shape:
-    if "element_shape" in node.attrs:
-        return shape_of(node.attrs["element_shape"].shape)
     slot = 0 if node.op == "TensorListReserve" else -1
     if node.op in ("TensorListReserve", "TensorListStack", "TensorListFromTensor"):
         sizes = body.constant(node.inputs[slot])
@@ -90,8 +76,16 @@ def _length(items: Any) -> Any:
     return tf.shape(items)[0]
 
 
-def _write(items: Any, index: Any, item: Any) -> Any:
-    sizes = tf.shape(item)
-    grown = tf.broadcast_to(items, tf.concat([tf.shape(items)[:1], sizes], 0))
-    corner = tf.concat([tf.reshape(index, [1]), sizes * 0], 0)
-    return gen_xla_ops.xla_dynamic_update_slice(grown, tf.expand_dims(item, 0), corner)
+def _write(put: Put, shape: tuple[int | None, ...], items: Any, index: Any, item: Any) -> Any:
+    if None in shape:
+        sizes = [size or tf.shape(item)[axis] for axis, size in enumerate(shape)]
+        items = tf.broadcast_to(items, tf.stack([_length(items), *sizes]))
+    return put(items, tf.reshape(index, []), tf.expand_dims(item, 0), len(shape))
+
+
+def update_slice(items: Any, index: Any, row: Any, item_rank: int) -> Any:
+    return gen_xla_ops.xla_dynamic_update_slice(items, row, tf.stack([index, *[0] * item_rank]))
+
+
+def scatter(items: Any, index: Any, row: Any, item_rank: int) -> Any:
+    return tf.tensor_scatter_nd_update(items, tf.reshape(index, [1, 1]), row)

@@ -1,7 +1,7 @@
 """Rewriting ops that an exporter lacks, or gets wrong, in terms of ops that it has."""
 
+import functools
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ FAKE_QUANT = (
     "FakeQuantWithMinMaxVars",
     "FakeQuantWithMinMaxVarsPerChannel",
 )
-Rule = Callable[[Body, Node], Callable[..., Any] | None]
-"""Returns TensorFlow code to put in the node's place, or None to leave the node alone."""
+Replacement = Callable[..., Any] | None
+"""TensorFlow code to put in a node's place, or None to leave the node alone."""
 
 
 def lower(graph: Body, ops: Iterable[str]) -> None:
@@ -30,7 +30,7 @@ def lower(graph: Body, ops: Iterable[str]) -> None:
         simplify(graph)
 
 
-def _fake_quant(body: Body, node: Node) -> Callable[..., Any] | None:
+def _fake_quant(body: Body, node: Node) -> Replacement:
     """Exporters turn these into integer kernels, which round differently from the source."""
     if node.op == "FakeQuantWithMinMaxArgs":
         low, high = np.float32(node.attrs["min"].f), np.float32(node.attrs["max"].f)
@@ -55,19 +55,62 @@ def _fake_quant(body: Body, node: Node) -> Callable[..., Any] | None:
     return quantize
 
 
-def _floor_div(body: Body, node: Node) -> Callable[..., Any] | None:
+def _floor_div(body: Body, node: Node) -> Replacement:
     """ONNX divides integers toward zero, so the remainder is taken off first."""
     if not body.dtype(node.output).is_integer:
         return None
     return lambda x, y: tf.raw_ops.Div(x=x - tf.math.floormod(x, y), y=y)
 
 
-def _always(replacement: Callable[..., Any], body: Body, node: Node) -> Callable[..., Any]:
+def _bucketize(body: Body, node: Node) -> Replacement:
+    edges = list(node.attrs["boundaries"].list.f)
+    return lambda x: tf.reduce_sum(
+        tf.cast(tf.expand_dims(tf.cast(x, tf.float32), -1) >= edges, tf.int32), -1
+    )
+
+
+def _count_by_row(body: Body, node: Node) -> Replacement:
+    weights = body.constant(node.inputs[2])
+    if weights is None or weights.size:
+        return None
+    reduce = tf.reduce_max if node.attrs["binary_output"].b else tf.reduce_sum
+    dtype = body.dtype(node.output)
+    return lambda ids, size, _: reduce(tf.one_hot(ids, tf.cast(size, tf.int32), dtype=dtype), -2)
+
+
+def _slice_then_expand(body: Body, node: Node) -> Replacement:
+    """TFLite's slice cannot add axes to a tensor that has free sizes."""
+    begin = body.constant(node.inputs[1])
+    masks = {key: value.i for key, value in node.attrs.items() if key.endswith("_mask")}
+    if begin is None or not masks["new_axis_mask"]:
+        return None
+
+    def marked(mask: str) -> list[int]:
+        return [place for place in range(len(begin)) if masks[mask] >> place & 1]
+
+    added, shrunk = marked("new_axis_mask"), marked("shrink_axis_mask")
+    kept = [place for place in range(len(begin)) if place not in added]
+    given = [place for place in range(len(begin)) if place not in shrunk]
+    ellipsis = min(marked("ellipsis_mask"), default=len(begin))
+    axes = [given.index(place) for place in added if place < ellipsis]
+    axes += [given.index(place) - len(given) for place in reversed(added) if place > ellipsis]
+    rest = {
+        key: sum(1 << i for i, place in enumerate(kept) if place in marked(key)) for key in masks
+    }
+
+    def replacement(x: Any, *bounds: Any) -> Any:
+        if kept:
+            x = tf.strided_slice(x, *(tf.gather(bound, kept) for bound in bounds), **rest)
+        return functools.reduce(tf.expand_dims, axes, x)
+
     return replacement
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, Callable[[Body, Node], Replacement]] = {
     **dict.fromkeys(FAKE_QUANT, _fake_quant),
+    "Bucketize": _bucketize,
+    "DenseBincount": _count_by_row,
+    "StridedSlice": _slice_then_expand,
     "FloorDiv": _floor_div,
-    "Erfc": partial(_always, lambda x: 1 - tf.math.erf(x)),
+    "Erfc": lambda body, node: lambda x: 1 - tf.math.erf(x),
 }

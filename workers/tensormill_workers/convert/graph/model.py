@@ -13,14 +13,19 @@ from tensormill_workers.convert.graph import protos
 from tensormill_workers.convert.graph.endpoints import Endpoints
 from tensormill_workers.convert.graph.freeze import VARIABLES, freeze
 from tensormill_workers.convert.graph.fuse import fuse_normalization
-from tensormill_workers.convert.graph.ir import Body, Node, attr
+from tensormill_workers.convert.graph.ir import Body, Node, Shape, attr
 from tensormill_workers.convert.graph.layout import to_channels_last
 from tensormill_workers.convert.graph.safety import check_graph
-from tensormill_workers.convert.graph.simplify import drop_checks, simplify, take_known_branches
+from tensormill_workers.convert.graph.shapes import fold_shapes, infer_shapes
+from tensormill_workers.convert.graph.simplify import (
+    drop_checks,
+    simplify,
+    take_known_branches,
+)
 from tensormill_workers.convert.graph.tables import TABLES, Table, fill_on_first_use, freeze_tables
 from tensormill_workers.convert.steps import Context
 from tensormill_workers.runtimes.protocol import Runtime
-from tensormill_workers.runtimes.tf_session import SessionRuntime, new_session, spec_of
+from tensormill_workers.runtimes.tf_session import SessionRuntime, new_session
 
 
 class Resources(Protocol):
@@ -69,14 +74,22 @@ class TfGraph:
 
     def pin_ranks(self, context: Context) -> None:
         """Give each input of unknown rank the rank of the samples."""
-        for name, tensor in self.inputs.items():
+        inputs = list(self.signature.inputs)
+        for index, (name, tensor) in enumerate(self.inputs.items()):
             node = self.body.producer(tensor)
-            if node.attrs["shape"].shape.unknown_rank:
-                rank = context.examples[0][name].ndim
+            if inputs[index].shape is None:
+                rank = context.cases[0].inputs[name].ndim
                 node.attrs["shape"] = attr(tf.TensorShape([None] * rank))
                 context.notes.append(
                     f"The source gives {name!r} no shape, so it has rank {rank}; see --shape."
                 )
+                inputs[index] = TensorSpec(name, inputs[index].dtype, (None,) * rank)
+        if tuple(inputs) != self.signature.inputs:
+            outputs = _specs(
+                self.body, list(self.inputs), list(self.outputs), infer_shapes(self.body)
+            )[1]
+            carried = self.signature.outputs[len(outputs) :]
+            self.signature = Signature(tuple(inputs), (*outputs, *carried))
 
 
 def build(
@@ -115,15 +128,20 @@ def build(
     to_channels_last(body, fold=not state)
     fuse_normalization(body)
 
-    graph = protos.imported(protos.write_light(body)[0])
-    inputs, outputs = (
-        [spec_of(name, graph.get_tensor_by_name(t)) for name, t in zip(*pair, strict=True)]
-        for pair in zip(names, (body.args, body.results), strict=True)
-    )
+    inputs, outputs = _specs(body, *names, infer_shapes(body) if state else fold_shapes(body))
     carried = [TensorSpec(name, value.dtype.name, value.shape) for name, value in state.items()]
     optional = [TensorSpec(spec.name, spec.dtype, spec.shape, optional=True) for spec in carried]
     signature = Signature((*inputs, *optional), (*outputs, *carried))
     return TfGraph(body, signature, state, tables, keys, as_saved, reference)
+
+
+def _specs(
+    body: Body, inputs: list[str], outputs: list[str], shapes: dict[str, Shape]
+) -> list[list[TensorSpec]]:
+    return [
+        [TensorSpec(name, body.dtype(t).name, shapes[t]) for name, t in zip(*side, strict=True)]
+        for side in [(inputs, body.args), (outputs, body.results)]
+    ]
 
 
 def open_session(

@@ -184,10 +184,13 @@ def is_weight(node: Node) -> bool:
     return value is not None and value.size > LIGHT_ELEMENTS and value.dtype.kind == "f"
 
 
+def constant_bytes(body: Body) -> int:
+    return sum(node.value.nbytes for _, node in body.everywhere("Const") if node.value is not None)
+
+
 def write(body: Body) -> Any:
     """Return a GraphDef that holds everything."""
-    size = sum(node.value.nbytes for _, node in body.everywhere("Const") if node.value is not None)
-    if size > PROTOBUF_LIMIT:
+    if (size := constant_bytes(body)) > PROTOBUF_LIMIT:
         raise TooLarge(
             f"The model's {size / 2**30:.1f} GiB of weights exceed this format's limit of 2 GiB.",
             "Convert it to onnx or saved_model, which keep weights in files of their own.",
@@ -263,11 +266,11 @@ def _add_function(library: Any, role: str, body: Body) -> str:
     for node in body.nodes.values():
         if node.output not in args:
             _fill(function.node_def.add(), node, list(map(spelling, node.inputs)), library)
-    # TensorFlow registers functions by name for the whole process, so a name must mean one body.
+    # TensorFlow registers functions by name for the whole process, so a name must mean one body;
+    # and tf2onnx rewrites a body for the loop that uses it, so no two loops may share one.
     digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
-    signature.name = f"{role}_{digest[:16]}"
-    if all(other.signature.name != signature.name for other in library.function):
-        library.function.append(function)
+    signature.name = f"{role}{len(library.function)}_{digest[:16]}"
+    library.function.append(function)
     return str(signature.name)
 
 

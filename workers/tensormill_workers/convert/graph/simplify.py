@@ -31,9 +31,7 @@ MAX_FOLDED_GROWTH = 2**18
 
 def simplify(graph: Body) -> None:
     """Simplify a graph that has no side effects."""
-    for body in graph.walk():
-        _drop_ordering(body)
-    graph.prune()
+    _drop_ordering(graph)
     for body in graph.walk():
         _drop_identities(body)
     graph.prune()
@@ -96,12 +94,16 @@ def _has_v1_control_flow(body: Body) -> bool:
     return any(node.op in V1_CONTROL_FLOW for node in body.nodes.values())
 
 
-def _drop_ordering(body: Body) -> None:
+def _drop_ordering(graph: Body) -> None:
     """Keep only the control edges that place a node in a TF1 loop or branch."""
-    body.effects = []
-    framed = _has_v1_control_flow(body)
-    for node in body.nodes.values():
-        node.after = [name for name in node.after if framed and _is_pivot(body, body.nodes[name])]
+    for body in graph.walk():
+        body.effects = []
+        framed = _has_v1_control_flow(body)
+        for node in body.nodes.values():
+            node.after = [
+                name for name in node.after if framed and _is_pivot(body, body.nodes[name])
+            ]
+    graph.prune()
 
 
 def _is_pivot(body: Body, node: Node) -> bool:

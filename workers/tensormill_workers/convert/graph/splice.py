@@ -1,11 +1,12 @@
 """Replacing a node with ops written as ordinary TensorFlow code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tensormill_workers.convert.graph import protos
+from tensormill_workers.convert.graph.flow import Trail
 from tensormill_workers.convert.graph.ir import Body, Node
 
 
@@ -26,3 +27,18 @@ def splice(
     callee.results = [tensor.name.replace("lowered", node.name, 1) for tensor in results]
     node.attrs = {}
     protos.inline(body, node, callee, list(operands))
+
+
+def splice_uses(
+    trail: Trail,
+    rules: Mapping[str, Callable[..., Any]],
+    operands: Callable[[Node], list[str]],
+    new_types: Mapping[str, Any],
+) -> None:
+    """Splice each use by its op's rule; `new_types` has what some of those ops will then give."""
+    plans = [(body, node, rules[node.op], operands(node)) for body, node, _ in trail.uses]
+    for _, node, _, _ in plans:
+        if node.op in new_types:  # One use may read another that is spliced after it.
+            node.become("Identity", [], T=new_types[node.op])
+    for plan in plans:
+        splice(*plan)

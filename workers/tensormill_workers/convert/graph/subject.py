@@ -4,15 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import tensorflow as tf
 
 from tensormill_shared.arrays import Tensors
 from tensormill_workers.convert.graph.ir import V1_CONTROL_FLOW, Body, Node, node_name
 from tensormill_workers.convert.graph.model import TfGraph, open_session
+from tensormill_workers.convert.graph.precision import uses
 from tensormill_workers.convert.steps import Context
+from tensormill_workers.convert.verify.compare import BFLOAT16, FLOAT16
 from tensormill_workers.convert.verify.hints import Hints, Link, id_limits
 from tensormill_workers.convert.verify.subjects import Subject
 
 RANDOM = re.compile(r"Random\w+|TruncatedNormal|Multinomial")
+SATURATING = ("Softmax", "Sigmoid", "Tanh", "ArgMax")
+RESHAPING = ("Reshape", "Squeeze", "ExpandDims", "Transpose", "Cast")
 MAX_KEYS = 200
 SIGMOID_ROUNDING = 2**-22
 """Runtimes compute a sigmoid as one half plus a polynomial, so tiny results are mere rounding."""
@@ -36,8 +41,26 @@ def describe(graph: TfGraph, context: Context) -> Subject:
         finally:
             session.close()
 
-    inner = [] if graph.state else _traceable(graph.as_saved)
-    return Subject(graph.signature, graph.reference, hints, slack, inner_tensors=inner, trace=trace)
+    subject = Subject(graph.signature, graph.reference, hints, slack=slack, trace=trace)
+    for dtype, precision in [(tf.float16, FLOAT16), (tf.bfloat16, BFLOAT16)]:
+        if uses(body, dtype):
+            subject.precision = precision
+    if not graph.state:
+        subject.inner_tensors = _traceable(graph.as_saved)
+        for name, tensor in zip(graph.outputs, graph.as_saved.results, strict=True):
+            subject.unsaturated[name] = _before_saturation(graph.as_saved, tensor)
+    return subject
+
+
+def _before_saturation(body: Body, tensor: str) -> list[str]:
+    node = body.origin(tensor)
+    while node.op in SATURATING + RESHAPING:
+        source = body.origin(node.inputs[0])
+        if node.op in SATURATING and source.op not in SATURATING:
+            # An exporter may have fused the last op with the one before it.
+            return [body.origin(t).output for t in (*source.inputs[:1], source.output)]
+        node = source
+    return []
 
 
 def _links(graph: TfGraph) -> Iterator[Link]:
@@ -61,7 +84,7 @@ def _table(graph: TfGraph, node: Node) -> tuple[str, int] | None:
 
 def _is_sigmoid(body: Body, tensor: str) -> bool:
     node = body.origin(tensor)
-    while node.op in ("Reshape", "Squeeze", "ExpandDims", "Transpose"):
+    while node.op in RESHAPING:
         node = body.origin(node.inputs[0])
     return node.op == "Sigmoid"
 

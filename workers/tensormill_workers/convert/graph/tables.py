@@ -38,7 +38,12 @@ def freeze_tables(graph: Body, contents: dict[str, Table]) -> dict[str, Table]:
                     f"Node {node.name!r} changes or exports a lookup table with {node.op}.",
                     "Export a signature that only looks values up.",
                 )
-            elif not is_text:
+            elif is_text:
+                # TensorFlow does not infer that there is one value for each key.
+                found = body.add(f"{node.name}/found", node.op, node.inputs, **node.attrs)
+                shape = body.add(f"{node.name}/shape", "Shape", node.inputs[1:2], T=tf.string)
+                node.become("Reshape", [found.output, shape.output], T=node.attrs["Tout"])
+            else:
                 splice(body, node, partial(_search, keys, values), node.inputs[1:])
         if is_text:
             types = {"key_dtype": tf.string, "value_dtype": tf.as_dtype(values.dtype)}

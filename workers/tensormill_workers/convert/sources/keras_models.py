@@ -11,7 +11,7 @@ from tensormill_shared.errors import TensormillError, Unsupported
 from tensormill_shared.signature import Signature
 from tensormill_workers.convert.graph import endpoints as ends
 from tensormill_workers.convert.graph import protos
-from tensormill_workers.convert.graph.ir import Body, Node
+from tensormill_workers.convert.graph.ir import Body, Node, valid_name
 from tensormill_workers.convert.graph.layout import runs_as_it_is
 from tensormill_workers.convert.graph.model import TfGraph, build
 from tensormill_workers.convert.graph.safety import check_graph
@@ -19,7 +19,7 @@ from tensormill_workers.convert.graph.tables import Table
 from tensormill_workers.convert.sources.keras_safety import REMEDY, check_keras_file
 from tensormill_workers.convert.steps import Context
 from tensormill_workers.runtimes.protocol import rejected
-from tensormill_workers.runtimes.tf_session import as_array, spec_of
+from tensormill_workers.runtimes.tf_session import as_array, reason, spec_of
 
 
 def open_model(path: Path, read: Callable[[Path], Any], context: Context) -> Any:
@@ -61,7 +61,7 @@ def trace(model: Any, context: Context) -> TfGraph:
         tuple(spec_of(*item) for item in call.specs.items()),
         tuple(spec_of(name, traced[name]) for name in endpoints.outputs if is_whole),
     )
-    reference = _EagerRuntime(call, signature) if is_whole else None
+    reference = _TracedRuntime(function, signature) if is_whole else None
     return build(body, endpoints, resources, reference, context)
 
 
@@ -114,20 +114,24 @@ def _names(structure: Any, layers: list[str]) -> list[str]:
     return [f"{layer}_{n}" if n else layer for layer, n in zip(layers, repeats, strict=True)]
 
 
-class _EagerRuntime:
-    """Keras itself, layer by layer, with nothing traced."""
+class _TracedRuntime:
+    """The model as `predict` runs it: Keras's own trace, on the model's own variables."""
 
-    def __init__(self, call: _Call, signature: Signature) -> None:
-        self._call = call
+    def __init__(self, function: Any, signature: Signature) -> None:
+        self._function = function
         self.signature = signature
 
     def infer(self, inputs: Tensors) -> Tensors:
+        optimizer = tf.config.optimizer
+        optimizer.set_experimental_options({"disable_meta_optimizer": True})  # Too slow to repay.
         try:
-            results = self._call(*(tf.constant(inputs[name]) for name in self._call.specs))
+            results = self._function(*(tf.constant(inputs[s.name]) for s in self.signature.inputs))
         except tf.errors.ResourceExhaustedError as error:
             raise MemoryError from error
-        except (tf.errors.OpError, ValueError) as error:
-            raise rejected(_brief(error)) from error
+        except tf.errors.OpError as error:
+            raise rejected(reason(error)) from error
+        finally:
+            optimizer.set_experimental_options({"disable_meta_optimizer": False})
         return {spec.name: as_array(results[spec.name].numpy()) for spec in self.signature.outputs}
 
     def close(self) -> None:
@@ -141,11 +145,15 @@ class _Captures:
         variables = {id(variable.handle): variable for variable in function.variables}
         self._captured = {}
         consumers = body.consumers()
+        names: dict[str, str] = {}
         for outside, inside in function.graph.captures:
             node = body.producer(inside.name)
             if variable := [variables[key] for key in [id(outside)] if key in variables]:
                 node.become("VarHandleOp", [], dtype=variable[0].dtype, shape=variable[0].shape)
-                self._captured[node.name] = variable[0]
+                name = valid_name(variable[0].name.removesuffix(":0"))
+                while name in body.nodes or name in self._captured:
+                    name += "_1"
+                names[node.name], self._captured[name] = name, variable[0]
             elif outside.dtype == tf.resource:
                 finds = [n for _, n in body.everywhere("LookupTableFindV2")]
                 finds = [n for n, _ in consumers[node.output] if n in finds] or finds
@@ -154,6 +162,7 @@ class _Captures:
                 self._captured[node.name] = outside
             else:
                 node.become_constant(outside.numpy())
+        body.rename(names)
 
     def read(self, variables: Sequence[Node]) -> dict[str, Array]:
         return {node.name: as_array(self._captured[node.name].numpy()) for node in variables}

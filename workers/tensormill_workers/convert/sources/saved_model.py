@@ -21,7 +21,7 @@ INIT_SIGNATURE = "__saved_model_init_op"
 @implements(LOAD_SAVED_MODEL)
 def load_saved_model(path: Path, context: Context) -> TfGraph:
     meta = read_meta_graph(path)
-    if context.options.outputs and not context.options.signature and not _default(meta):
+    if context.options.outputs and not context.options.signature and not default(meta):
         declared = Endpoints({}, {})
     else:
         declared = endpoints_of(signatures(meta)[choose_signature(meta, context.options.signature)])
@@ -49,7 +49,7 @@ def signatures(meta: Any) -> dict[str, Any]:
 
 def choose_signature(meta: Any, wanted: str | None) -> str:
     known = signatures(meta)
-    chosen = wanted or _default(meta)
+    chosen = wanted or default(meta)
     if chosen is not None and chosen in known:
         return chosen
     if not known:
@@ -78,7 +78,7 @@ def endpoints_of(signature: Any) -> Endpoints:
     return Endpoints(inputs, outputs, shapes)
 
 
-def _default(meta: Any) -> str | None:
+def default(meta: Any) -> str | None:
     known = signatures(meta)
     if DEFAULT_SIGNATURE in known:
         return DEFAULT_SIGNATURE

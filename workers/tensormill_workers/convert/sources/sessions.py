@@ -40,7 +40,7 @@ def load(graph_def: Any, declared: ends.Endpoints, saved: Saved, context: Contex
     roots = [*declared.inputs.values(), *declared.outputs.values(), *options.outputs]
     named = all(node_name(name) in top_level for name in options.outputs)
     is_bare = not declared.outputs and not (named and options.outputs)
-    body = protos.read(graph_def if is_bare else _part(graph_def, roots))
+    body = protos.read(graph_def if is_bare else part_of(graph_def, roots))
     endpoints = ends.choose(body, declared, options)
     ends.cut(body, endpoints)
 
@@ -54,7 +54,7 @@ def load(graph_def: Any, declared: ends.Endpoints, saved: Saved, context: Contex
     session = new_session(tf.Graph() if original is None else protos.imported(original))
     context.cleanup.callback(session.close)
     steps = saved.ops(body)
-    resources = SessionResources(session, protos.read(_part(graph_def, steps)), steps, saved)
+    resources = SessionResources(session, protos.read(part_of(graph_def, steps)), steps, saved)
     reference = None
     if original is not None:
         inputs = dict(zip(endpoints.inputs, body.args, strict=True))
@@ -68,7 +68,7 @@ def _original(graph_def: Any, body: Body, endpoints: ends.Endpoints) -> Any:
     fed = dict(zip(endpoints.inputs.values(), body.args, strict=True))
     replaced = [body.producer(tensor) for tensor in body.args]
     replaced += [body.nodes[name] for name in endpoints.switched_off]
-    part = _part(graph_def, body.results, stops={node.name for node in replaced} | fed.keys())
+    part = part_of(graph_def, body.results, stops={node.name for node in replaced} | fed.keys())
     for node in part.node:
         node.input[:] = [fed.get(tensor_name(name), name) for name in node.input]
     part.node.extend(protos.write(Body({node.name: node for node in replaced})).node)
@@ -85,7 +85,7 @@ def _original(graph_def: Any, body: Body, endpoints: ends.Endpoints) -> Any:
     return part
 
 
-def _part(graph_def: Any, roots: Iterable[str], stops: Collection[str] = ()) -> Any:
+def part_of(graph_def: Any, roots: Iterable[str], stops: Collection[str] = ()) -> Any:
     """Copy the nodes and functions that `roots` need, short of the nodes or tensors `stops`."""
     nodes = {node.name: node for node in graph_def.node}
     kept, pending = set(), list(roots)

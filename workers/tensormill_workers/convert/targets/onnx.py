@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensormill_shared.errors import BadRequest
-from tensormill_shared.formats import ACCEPT_ONNX, EXPORT_ONNX
+from tensormill_shared.formats import ACCEPT_ONNX, EXPORT_ONNX, TFLITE_TO_ONNX
 from tensormill_workers.convert.steps import Context, implements
-from tensormill_workers.convert.targets import onnx_file
+from tensormill_workers.convert.targets import onnx_file, tflite_file
 
 if TYPE_CHECKING:
     from tensormill_workers.convert.graph.model import TfGraph
@@ -22,6 +22,16 @@ def export_onnx(graph: "TfGraph", context: Context) -> Path:
     from tensormill_workers.convert.targets.onnx_export import export
 
     onnx_file.write(*export(graph, _opset(context), context), context.out / ENTRY)
+    return context.out / ENTRY
+
+
+@implements(TFLITE_TO_ONNX)
+def tflite_to_onnx(path: Path, context: Context) -> Path:
+    from tensormill_workers.convert.targets.tf2onnx_patches import from_tflite
+
+    inputs, outputs = next(iter(tflite_file.read(path).signatures.values()))
+    names = {tensor.spec.name: name for name, tensor in (inputs | outputs).items()}
+    onnx_file.write(*from_tflite(path, names, _opset(context)), context.out / ENTRY)
     return context.out / ENTRY
 
 

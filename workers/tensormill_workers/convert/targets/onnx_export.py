@@ -1,5 +1,6 @@
 """Turning the inference graph into an ONNX model."""
 
+import re
 from typing import Any
 
 import onnx
@@ -9,12 +10,18 @@ from tensorflow.python.grappler import tf_optimizer
 from tensormill_shared.errors import Unsupported
 from tensormill_shared.signature import TensorSpec
 from tensormill_workers.convert.graph import protos
+from tensormill_workers.convert.graph.control_flow import upgrade_loops
+from tensormill_workers.convert.graph.ir import Body, Node
+from tensormill_workers.convert.graph.lists import STARTS, lists_to_tensors, scatter
 from tensormill_workers.convert.graph.lowering import FAKE_QUANT, lower
 from tensormill_workers.convert.graph.model import TfGraph
+from tensormill_workers.convert.graph.precision import widen
 from tensormill_workers.convert.steps import Context
 from tensormill_workers.convert.targets import tf2onnx_patches
 
-LOWERED = (*FAKE_QUANT, "Erfc", "FloorDiv")
+LOWERED = (*FAKE_QUANT, "Bucketize", "Erfc", "FloorDiv")
+REWRITTEN = re.compile(r"Enter|Exit|Switch|Merge|NextIteration|LoopCond|TensorArray\w+|Random\w+")
+"""Ops that tf2onnx converts as parts of larger patterns."""
 
 
 def export(graph: TfGraph, opset: int, context: Context) -> tf2onnx_patches.Converted:
@@ -27,10 +34,22 @@ def export(graph: TfGraph, opset: int, context: Context) -> tf2onnx_patches.Conv
             "Rename one of them, or choose other --outputs.",
         )
     lower(body, LOWERED)
-    body.results = [
-        body.add("output", "Identity", [t], T=body.dtype(t)).output for t in body.results
-    ]
-    names = {tensor: name for name, tensor in (graph.inputs | graph.outputs).items()}
+    widen(body, [tf.bfloat16])
+    try:
+        # As they are, the usual recurrent layers become single ONNX ops.
+        return _convert(graph, body.copy(), opset)
+    except Unsupported:
+        if not body.everywhere(*STARTS, "Enter"):
+            raise
+    upgrade_loops(body)
+    lists_to_tensors(body, scatter)
+    return _convert(graph, body, opset)
+
+
+def _convert(graph: TfGraph, body: Body, opset: int) -> tf2onnx_patches.Converted:
+    body.give_results_their_own_nodes()
+    endpoints = zip([*body.args, *body.results], [*graph.inputs, *graph.outputs], strict=True)
+    names = dict(endpoints)
     names = {name: f"{name}/inner" for name in names.values()} | names
 
     graph_def, weights = protos.write_light(body)
@@ -42,6 +61,16 @@ def export(graph: TfGraph, opset: int, context: Context) -> tf2onnx_patches.Conv
     for value, spec in zip(model.graph.output, graph.signature.outputs, strict=True):
         _declare(value, spec)
     return model, weights
+
+
+def unsupported_node(graph: Body) -> Node | None:
+    """Return a node whose op nothing here can convert."""
+    handled = tf2onnx_patches.handled_ops()
+    nodes = (node for body in graph.walk() for node in body.nodes.values())
+    return next(
+        (n for n in nodes if not (n.op in handled or n.op in LOWERED or REWRITTEN.fullmatch(n.op))),
+        None,
+    )
 
 
 def _with_shapes_folded(graph_def: Any, kept: list[str]) -> Any:

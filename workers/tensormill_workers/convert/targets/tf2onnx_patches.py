@@ -1,19 +1,20 @@
 """Every use of tf2onnx, and every change made to it."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from tf2onnx import graph as graphs
-from tf2onnx import optimizer, tf_loader, tfonnx, utils
+from tf2onnx import handler, optimizer, tf_loader, tfonnx, utils
 
 from tensormill_shared.arrays import Array
-from tensormill_shared.errors import Unsupported
+from tensormill_shared.errors import TensormillError, Unsupported
 from tensormill_workers.convert.graph.protos import LIGHT_ELEMENTS
 from tensormill_workers.convert.targets.onnx_file import nested
 
@@ -21,6 +22,10 @@ Converted = tuple[onnx.ModelProto, dict[str, Array]]
 """A model, and the values of those of its initializers that it leaves empty."""
 
 logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+
+
+def handled_ops() -> set[str]:
+    return {op for opset in handler.tf_op.get_opsets()[""] for op in opset}
 
 
 def from_tensorflow(
@@ -66,6 +71,9 @@ def _finish(
     # Catching errors would cost a deep copy of the graph for every optimizer in every round.
     main = optimizer.optimize_graph(main, catch_errors=False)
     model = main.make_model("", graph_name="model", producer_name="tensormill")
+    for node in nested(model, onnx.NodeProto):
+        if node.op_type == "Resize" and opset >= 13:
+            _modernize_resize({attribute.name: attribute for attribute in node.attribute})
     weights = {}
     for tensor in model.graph.initializer:
         if shelf.holds(tensor):
@@ -76,6 +84,61 @@ def _finish(
         if shelf.holds(tensor):
             tensor.CopyFrom(numpy_helper.from_array(shelf.to_array(tensor), tensor.name))
     return model, weights
+
+
+def _modernize_resize(attributes: dict[str, onnx.AttributeProto]) -> None:
+    """Replace a mode that opset 13 removed by one that picks the same pixels."""
+    mode = attributes.get("coordinate_transformation_mode")
+    if mode is not None and mode.s == b"tf_half_pixel_for_nn":
+        mode.s, attributes["nearest_mode"].s = b"half_pixel", b"round_prefer_ceil"
+
+
+def _emitter(graph: Any) -> Callable[..., str]:
+    """Return a function that adds an ONNX node, whose operands may be tensors or arrays."""
+
+    def emit(op: str, *operands: Any, **attributes: Any) -> str:
+        inputs = [
+            item
+            if isinstance(item, str)
+            else graph.make_const(utils.make_name("const"), np.asarray(item)).output[0]
+            for item in operands
+        ]
+        return str(graph.make_node(op, inputs, attributes).output[0])
+
+    return emit
+
+
+def _become_identity(graph: Any, node: Any, tensor: str) -> None:
+    node.type = "Identity"
+    node.attr.clear()
+    graph.replace_inputs(node, [tensor])
+
+
+@handler.tf_op("TFL_GELU")
+class _Gelu:
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        emit, x, number = _emitter(graph), node.input[0], np.float32
+        if node.get_attr_value("approximate"):
+            cubic = emit("Mul", emit("Mul", emit("Mul", x, x), x), number(0.044715))
+            gate = emit("Tanh", emit("Mul", emit("Add", x, cubic), number(np.sqrt(2 / np.pi))))
+        else:
+            gate = emit("Erf", emit("Div", x, number(np.sqrt(2))))
+        result = emit("Mul", emit("Mul", x, emit("Add", gate, number(1))), number(0.5))
+        _become_identity(graph, node, result)
+
+
+@handler.tf_op("TFL_DYNAMIC_UPDATE_SLICE")
+class _DynamicUpdateSlice:
+    @classmethod
+    def version_11(cls, graph: Any, node: Any, **_: Any) -> None:
+        emit, (whole, part, corner) = _emitter(graph), node.input
+        before, size = emit("Cast", corner, to=onnx.TensorProto.INT64), emit("Shape", part)
+        after = emit("Sub", emit("Sub", emit("Shape", whole), size), before)
+        pads = emit("Concat", before, after, axis=0)
+        inside = emit("Pad", emit("Expand", np.float32(1), size), pads)
+        chosen = emit("Cast", inside, to=onnx.TensorProto.BOOL)
+        _become_identity(graph, node, emit("Where", chosen, emit("Pad", part, pads), whole))
 
 
 class _Shelf:
@@ -121,7 +184,15 @@ def _patched() -> Iterator[_Shelf]:
             (tfonnx, "tensorflow_onnx_mapping", _mapping_or_error),
         ]:
             stack.enter_context(patch.object(owner, name, value))
-        yield shelf
+        try:
+            yield shelf
+        except (TensormillError, MemoryError):
+            raise
+        except Exception as error:
+            raise Unsupported(
+                f"The graph cannot be converted to ONNX: {repr(error)[:300]}",
+                "Try another --opset or target, or fix the inputs' sizes with --shape.",
+            ) from error
 
 
 _stock_mapping = tfonnx.tensorflow_onnx_mapping
@@ -130,11 +201,11 @@ _stock_mapping = tfonnx.tensorflow_onnx_mapping
 def _mapping_or_error(graph: Any, handlers: Any, *args: Any, **kwargs: Any) -> Any:
     """Name an op that cannot be converted; tf2onnx would write a file that does not load."""
 
-    def named(handler: Any) -> Any:
+    def named(convert: Any) -> Any:
         def handle(context: Any, node: Any, **options: Any) -> None:
             op, name = options.get("tf_op", node.type), node.name
             try:
-                handler(context, node, **options)
+                convert(context, node, **options)
             except (MemoryError, Unsupported):
                 raise
             except Exception as error:
@@ -146,7 +217,7 @@ def _mapping_or_error(graph: Any, handlers: Any, *args: Any, **kwargs: Any) -> A
         for node in graph.get_nodes():
             if not node.need_skip() and node.type not in handlers:
                 raise _unsupported(node.type, node.name, f" at opset {graph.opset}")
-    wrapped = {op: (named(handler), options) for op, (handler, options) in handlers.items()}
+    wrapped = {op: (named(convert), options) for op, (convert, options) in handlers.items()}
     return _stock_mapping(graph, wrapped, *args, **kwargs)
 
 

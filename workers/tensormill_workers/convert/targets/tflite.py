@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import tensorflow as tf
 from tensorflow.core.protobuf import meta_graph_pb2
 from tensorflow.lite.python import convert as converter
 from tensorflow.lite.python.convert_phase import ConverterError
@@ -11,17 +12,19 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from tensormill_shared.errors import Unsupported
 from tensormill_shared.formats import ACCEPT_TFLITE, EXPORT_TFLITE
 from tensormill_workers.convert.graph import protos
+from tensormill_workers.convert.graph.control_flow import upgrade_loops
 from tensormill_workers.convert.graph.ir import Body
-from tensormill_workers.convert.graph.lists import lists_to_tensors
+from tensormill_workers.convert.graph.lists import lists_to_tensors, update_slice
 from tensormill_workers.convert.graph.lowering import FAKE_QUANT, lower
 from tensormill_workers.convert.graph.model import TfGraph
+from tensormill_workers.convert.graph.precision import widen
 from tensormill_workers.convert.steps import Context, implements
 from tensormill_workers.convert.targets.frozen import standalone
 from tensormill_workers.convert.targets.saved_model import write_meta_graph
 from tensormill_workers.runtimes.saved_model import SIGNATURE
 
 ENTRY = "model.tflite"
-LOWERED = (*FAKE_QUANT,)
+LOWERED = (*FAKE_QUANT, "DenseBincount", "StridedSlice")
 
 
 @implements(EXPORT_TFLITE)
@@ -29,7 +32,9 @@ def export_tflite(graph: TfGraph, context: Context) -> Path:
     graph = graph.pure_copy()
     graph.pin_ranks(context)
     lower(graph.body, LOWERED)
-    lists_to_tensors(graph.body)
+    widen(graph.body, [tf.float16, tf.bfloat16])
+    upgrade_loops(graph.body)
+    lists_to_tensors(graph.body, update_slice)
     # Only from a SavedModel does the converter write a signature, which binds tensors by name.
     folder = context.scratch / "for_tflite"
     folder.mkdir()
@@ -57,7 +62,9 @@ def accept_tflite(path: Path, context: Context) -> Path:
 def _unsupported(message: str, body: Body) -> Unsupported:
     remedy = "Convert it to onnx, fix its sizes with --shape, or cut it with --inputs or --outputs."
     for op in re.findall(r"'tf\.(\w+)'", message):
-        for _, node in body.everywhere(op):
+        # The converter's message quotes the node's name, where it still knows it.
+        nodes = [node for _, node in body.everywhere(op)]
+        for node in sorted(nodes, key=lambda node: f'"{node.name}"' not in message):
             return Unsupported(
                 f"Node {node.name!r} uses the op {op}, which has no built-in TFLite form here.",
                 remedy,

@@ -7,7 +7,7 @@ import numpy as np
 from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.errors import BadInput
 from tensormill_shared.signature import Signature
-from tensormill_workers.convert.verify.compare import DEFAULT_TOLERANCE, Answer, compare
+from tensormill_workers.convert.verify.compare import Answer, compare
 from tensormill_workers.convert.verify.samples import LARGE_ROW, Case, rows_of
 from tensormill_workers.runtimes.protocol import Runtime
 
@@ -46,8 +46,7 @@ def _keeps_its_answer(model: Runtime, batch: Tensors, row: int, ids: Collection[
         return False  # Copies of one row show nothing.
     crowded = model.infer(crowd)
     return all(
-        compare(name, [Answer(alone[name], array[1:2])], DEFAULT_TOLERANCE).passed
-        for name, array in crowded.items()
+        compare(name, [Answer(alone[name], array[1:2])]).passed for name, array in crowded.items()
     )
 
 

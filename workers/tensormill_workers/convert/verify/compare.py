@@ -8,9 +8,22 @@ import numpy as np
 from tensormill_shared.arrays import Array
 from tensormill_shared.conversion import OutputError
 
-DEFAULT_TOLERANCE = 1e-4
-FLOAT32_NOISE = 1e-5
-"""No part of an output is held closer than this share of the output's largest value."""
+
+@dataclass(frozen=True)
+class Precision:
+    """How closely two runtimes can be expected to agree on a source's arithmetic."""
+
+    name: str
+    tolerance: float
+    noise: float
+    """No part of an output is held closer than this share of the output's largest value."""
+
+
+FLOAT32 = Precision("float32", tolerance=1e-4, noise=1e-5)
+FLOAT16 = Precision("float16", tolerance=1e-2, noise=1e-2)
+BFLOAT16 = Precision("bfloat16", tolerance=5e-2, noise=5e-2)
+QUANTIZED = Precision("8-bit integers", tolerance=5e-2, noise=5e-2)
+
 MIN_VALUES = 16
 """A batch or a channel with fewer values than this says too little about its own scale."""
 MAX_SLACK = 0.05
@@ -27,13 +40,25 @@ class Answer:
     """What the source answers when its inputs are nudged by about a rounding error."""
 
 
-def compare(
-    name: str, answers: Sequence[Answer], tolerance: float, slack: float = 0
-) -> OutputError:
-    """Judge floats by their own scale and other values by the share that differs.
+@dataclass(frozen=True)
+class Standard:
+    """What an output is held to."""
 
-    `slack` is an absolute difference that does not count.
-    """
+    precision: Precision = FLOAT32
+    max_error: float | None = None
+    slack: float = 0
+    """An absolute difference that does not count. With one, integers are levels, not labels."""
+
+    @property
+    def tolerance(self) -> float:
+        return self.max_error or self.precision.tolerance
+
+
+STRICT = Standard()
+
+
+def compare(name: str, answers: Sequence[Answer], standard: Standard = STRICT) -> OutputError:
+    """Judge amounts by their own scale, and labels by the share that differs."""
     for answer in answers:
         if (answer.actual.shape, answer.actual.dtype) != (
             answer.expected.shape,
@@ -43,23 +68,26 @@ def compare(
     answers = [answer for answer in answers if answer.expected.size]
     if not answers:
         return OutputError(name, 0.0, 0.0, passed=True)
-    if answers[0].expected.dtype.kind in "fc":
-        return _compare_floats(name, answers, tolerance, slack)
+    if answers[0].expected.dtype.kind in "fc" or standard.slack:
+        return _compare_amounts(name, answers, standard)
     wrong = sum(_unexcused(answer, answer.actual != answer.expected, 0).sum() for answer in answers)
     share = float(wrong / sum(answer.expected.size for answer in answers))
     largest = None
     if answers[0].expected.dtype != object:
         largest = max(float(_distance(a.actual, a.expected).max()) for a in answers)
-    # Labels must match exactly unless the user chose to allow more error.
-    return OutputError(name, share, largest, share <= (tolerance > DEFAULT_TOLERANCE) * tolerance)
+    # Labels must match exactly, unless the source is coarse or the user allows otherwise.
+    return OutputError(
+        name, share, largest, share <= (0 if standard == STRICT else standard.tolerance)
+    )
 
 
-def _compare_floats(
-    name: str, answers: Sequence[Answer], tolerance: float, slack: float
-) -> OutputError:
-    finite = [np.nan_to_num(a.expected.real, nan=0, posinf=0, neginf=0) for a in answers]
+def _compare_amounts(name: str, answers: Sequence[Answer], standard: Standard) -> OutputError:
+    tolerance = standard.tolerance
+    finite = [np.nan_to_num(_wide(a.expected).real, nan=0, posinf=0, neginf=0) for a in answers]
     whole = max(float(np.abs(array).max()) for array in finite)
-    floor = whole * min(1, FLOAT32_NOISE / tolerance) or float(np.finfo(np.float32).tiny)
+    if answers[0].expected.dtype.kind == "i":  # Levels are offset by a zero point.
+        whole = max(whole, *(float(np.ptp(array)) for array in finite))
+    floor = whole * min(1, standard.precision.noise / tolerance) or float(np.finfo(np.float32).tiny)
     channels = _channel_ranges(finite)
     error = largest = 0.0
     for answer, values in zip(answers, finite, strict=True):
@@ -69,7 +97,7 @@ def _compare_floats(
         largest = max(largest, float(distance.max()))
         batch = _range(values) if values.size >= MIN_VALUES else whole
         scale = np.maximum(np.minimum(channels, batch), floor)
-        allowed = slack
+        allowed = standard.slack
         if answer.nearby:
             moved = max(float(_distance(near, answer.expected).max()) for near in answer.nearby)
             allowed += min(moved, MAX_SLACK * whole)
@@ -92,11 +120,14 @@ def _unexcused(answer: Answer, wrong: Array, closeness: Array | float) -> Array:
     return np.asarray(remaining if ties <= max(1, MAX_TIE_SHARE * wrong.size) else wrong)
 
 
+def _wide(array: Array) -> Array:
+    return array.astype(np.result_type(array, np.float32), copy=False)
+
+
 def _distance(actual: Array, expected: Array) -> Array:
     """Return absolute differences: none where both are the same NaN or infinity."""
-    wide = np.result_type(expected, np.float32)
     with np.errstate(all="ignore"):
-        distance = np.asarray(np.abs(actual.astype(wide, copy=False) - expected))
+        distance = np.asarray(np.abs(_wide(actual) - expected))
     if not np.isfinite(distance).all():
         same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
         distance = np.where(same, 0, np.nan_to_num(distance, nan=np.inf, posinf=np.inf))
@@ -124,7 +155,7 @@ def is_telling(arrays: Sequence[Array]) -> bool:
     if not rows or arrays[0].dtype.kind != "f":
         return any(not np.array_equal(row, rows[0]) for row in rows)
     values = np.nan_to_num(np.concatenate([np.ravel(row) for row in rows]), posinf=0, neginf=0)
-    margin = 10 * DEFAULT_TOLERANCE * np.abs(values).max()
+    margin = 10 * FLOAT32.tolerance * np.abs(values).max()
     if not ((values > values.min() + margin) & (values < values.max() - margin)).any():
         return False
     alike = [row for row in rows if np.shape(row) == np.shape(rows[0])]

@@ -23,7 +23,7 @@ MAX_GIVEN_VALUES = 2**22
 # What to try, in order, where a signature leaves the choice open.
 IMAGE_SIZES = [(64, 96), (224, 256), (299, 299), (512, 512), (28, 28)]
 LENGTHS = [(7, 12), (2, 3), (64, 128), (1024, 2048), (16_000, 16_000)]
-INTEGERS = [(-100, 100), (1, 10), (0, 2), (1, 2), (0, 1)]
+INTEGERS = [(-100, 100), (1, 10), (1, 5), (0, 2), (1, 2), (0, 1)]
 RANKS = [1, 2, 3, 4, 0]
 SCALARS = [None, 1.0, 0.0]
 WORDS: list[bytes | int] = [b"", b"cat", b"Two words", "naïve".encode(), b"42"]
@@ -73,6 +73,7 @@ def generate(specs: list[TensorSpec], source: Runtime, hints: Hints) -> list[Cas
                 break
         return max(cases, key=_finite_share, default=None)
 
+    partial: list[Case] = []
     for choices in _choices(specs, hints):
         found: list[Case] = []
         for turn, (rows, spread) in plans:
@@ -82,10 +83,14 @@ def generate(specs: list[TensorSpec], source: Runtime, hints: Hints) -> list[Cas
                 break
         if found and hints.is_random and not _repeats(source, found[0]):
             complaints.insert(0, "Its answers are random, so they differ from one run to the next.")
-        elif any(map(_finite_share, found)):
-            return found
-        elif found:
+        elif found and not any(map(_finite_share, found)):
             complaints.append("Its outputs were not finite.")
+        elif len(found) == len(plans):
+            return found
+        else:
+            partial = max(partial, found, key=len)
+    if partial:
+        return partial
     raise Unsupported(
         f"No generated input suits the model, so it cannot be verified. {complaints[0]}",
         "Give real inputs with --samples, or fix free dimensions with --shape.",

@@ -9,11 +9,13 @@ from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.conversion import OutputError
 from tensormill_shared.errors import BadInput
 from tensormill_shared.signature import Signature
-from tensormill_workers.convert.verify.compare import Answer, compare
+from tensormill_workers.convert.verify.compare import QUANTIZED, Answer, Standard, compare
 from tensormill_workers.convert.verify.samples import SEED, Case
 from tensormill_workers.runtimes.protocol import Runtime
 
 NUDGE = 1e-5
+NUDGED_LEVELS = 0.02
+"""Twice the share of a quantized input's values that move by one level."""
 NUDGED_PAIRS = 4
 CHAINED_STEPS = 3
 
@@ -22,31 +24,30 @@ def verify(
     source: Runtime,
     model: Runtime,
     cases: Sequence[Case],
-    tolerance: float,
-    slack: Mapping[str, float],
+    standards: Mapping[str, Standard],
     notes: list[str],
-) -> tuple[OutputError, ...]:
+) -> list[OutputError]:
     names = list(cases[0].expected)
     try:
         results = [model.infer(case.inputs) for case in cases]
     except BadInput as error:
         notes.append(f"The converted model failed on an input that its source takes. {error.cause}")
-        return tuple(OutputError(name, None, None, passed=False) for name in names)
+        return [OutputError(name, None, None, passed=False) for name in names]
     answers = {
         name: [Answer(c.expected[name], r[name]) for c, r in zip(cases, results, strict=True)]
         for name in names
     }
 
     def judge() -> dict[str, OutputError]:
-        return {name: compare(name, answers[name], tolerance, slack.get(name, 0)) for name in names}
+        return {name: compare(name, answers[name], standards[name]) for name in names}
 
     strict = judge()
     if not any(output.error is not None and not output.passed for output in strict.values()):
-        return tuple(strict.values())
+        return list(strict.values())
 
     # Where the source itself is unsteady (ties, rounding to levels), no two runtimes agree.
     for index, case in enumerate(cases):
-        for near in _nearby(source, case):
+        for near in _nearby(source, case, standards[names[0]].precision is QUANTIZED):
             for name in (name for name in names if not strict[name].passed):
                 answer = answers[name][index]
                 if near[name].shape == answer.expected.shape:
@@ -56,31 +57,36 @@ def verify(
         if output.passed and not strict[name].passed:
             notes.append(
                 f"{name!r} differs by {strict[name].error:.1e}, but the source's own answer moves "
-                f"as much when its inputs change by {NUDGE:.0e}; only the excess counts as error."
+                "about as much when its inputs are nudged; only the excess counts as error."
             )
-    return tuple(judged.values())
+    return list(judged.values())
 
 
-def _nearby(source: Runtime, case: Case) -> list[Tensors]:
+def _nearby(source: Runtime, case: Case, is_quantized: bool) -> list[Tensors]:
     generator = np.random.default_rng(SEED)
-    floats = {k: v for k, v in case.inputs.items() if v.dtype.kind == "f" and v.ndim}
+    amounts = {
+        name: array
+        for name, array in case.inputs.items()
+        if array.ndim and (array.dtype.kind == "f" or (is_quantized and array.itemsize == 1))
+    }
     answers = []
-    for _ in range(NUDGED_PAIRS if floats else 0):
-        noise = {name: generator.uniform(-NUDGE, NUDGE, v.shape) for name, v in floats.items()}
+    for _ in range(NUDGED_PAIRS if amounts else 0):
+        noise = {name: generator.uniform(-1, 1, array.shape) for name, array in amounts.items()}
         for sign in (1, -1):
-            nudged = {name: _nudged(array, sign * noise[name]) for name, array in floats.items()}
+            nudged = {name: _nudged(array, sign * noise[name]) for name, array in amounts.items()}
             with suppress(BadInput):
                 answers.append(source.infer({**case.inputs, **nudged}))
     return answers
 
 
 def _nudged(array: Array, noise: Array) -> Array:
+    if array.dtype.kind != "f":
+        return array ^ (noise > 1 - NUDGED_LEVELS).astype(array.dtype)
     if (array == np.trunc(array)).all():
         # These may be ids, which must still truncate to themselves.
-        return (array + np.minimum(np.abs(array) * (noise + NUDGE), 0.25) * np.sign(array)).astype(
-            array.dtype
-        )
-    return (array * (1 + noise)).astype(array.dtype)
+        step = np.minimum(np.abs(array) * (noise + 1) * NUDGE, 0.25) * np.sign(array)
+        return np.asarray(array + step, array.dtype)
+    return np.asarray(array * (1 + noise * NUDGE), array.dtype)
 
 
 class Chained:

@@ -1,0 +1,1 @@
+"""Surveys of each format, which `inspect` summarizes."""

@@ -1,0 +1,81 @@
+"""StableHLO, lowered by XLA: a pure function, even of a model that changes its variables."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import tensorflow as tf
+from jax.interpreters.mlir import make_ir_context
+
+from tensormill_shared.errors import Unsupported
+from tensormill_shared.formats import EXPORT_STABLEHLO
+from tensormill_workers.convert.graph import protos
+from tensormill_workers.convert.graph.control_flow import branches_to_selects, upgrade_loops
+from tensormill_workers.convert.graph.ir import Body
+from tensormill_workers.convert.graph.model import TfGraph
+from tensormill_workers.convert.inspection.stablehlo import graph_of
+from tensormill_workers.convert.steps import Context, implements
+from tensormill_workers.convert.targets.frozen import standalone
+from tensormill_workers.convert.verify.batching import rows_are_independent
+from tensormill_workers.convert.verify.samples import rows_of
+from tensormill_workers.runtimes import stablehlo as files
+from tensormill_workers.runtimes.xla_lowering import lower
+
+REMEDY = "Convert it to another target, or cut it with --inputs or --outputs."
+
+
+@implements(EXPORT_STABLEHLO)
+def export_stablehlo(graph: TfGraph, context: Context) -> Path:
+    graph = replace(graph, body=graph.body.copy())
+    for spec in graph.signature.inputs + graph.signature.outputs:
+        if spec.dtype == "string":
+            raise Unsupported(f"{spec.name!r} holds text, and XLA has no strings.", REMEDY)
+    graph.pin_ranks(context)
+    if not graph.state:
+        upgrade_loops(graph.body)
+        branches_to_selects(graph.body)
+    body = standalone(graph)
+    for name in graph.state:
+        body.nodes[name].become("Placeholder", [], dtype=tf.resource)
+    graph_def = protos.write(body)
+
+    specs = graph.signature.required_inputs
+    by_row = not graph.state and rows_are_independent(
+        graph.reference, graph.signature, context.cases, context.id_inputs
+    )
+    example = min((case.inputs for case in context.cases), key=rows_of)
+    shapes = tuple(
+        (1, *example[s.name].shape[1:]) if by_row else example[s.name].shape for s in specs
+    )
+    path = context.out / "model.mlir"
+    with make_ir_context():
+        try:
+            module = lower(graph_def, graph.signature, shapes)
+        except (ValueError, tf.errors.OpError) as error:
+            raise _unsupported(str(error), body) from error
+        path.write_text(str(module))
+        op_graph = msgspec.json.encode(graph_of(module, graph.signature))
+    path.with_suffix(".graph.json").write_bytes(msgspec.json.format(op_graph, indent=1))
+    interface = files.Interface(graph.signature, shapes, by_row)
+    path.with_suffix(files.INTERFACE_SUFFIX).write_bytes(msgspec.json.encode(interface))
+    if graph.state:
+        np.savez(path.with_suffix(files.STATE_SUFFIX), *graph.state.values())
+    if any(None in (spec.shape or ())[by_row:] for spec in specs):
+        path.with_suffix(files.GRAPH_SUFFIX).write_bytes(graph_def.SerializeToString())
+        sizes = ", ".join(f"{s.name} {list(shape)}" for s, shape in zip(specs, shapes, strict=True))
+        context.notes.append(
+            f"The module takes {sizes}; --shape chooses otherwise. "
+            "Tensormill lowers the model again when it is run on other sizes."
+        )
+    return path
+
+
+def _unsupported(message: str, body: Body) -> Unsupported:
+    for op in re.findall(r"No registered '(\w+)' OpKernel", message):
+        for _, node in body.everywhere(op):
+            return Unsupported(f"Node {node.name!r} uses the op {op}, which XLA lacks.", REMEDY)
+    reason = re.split(r"The op is created at|Stack trace|\n\s*File ", message)[0]
+    reason = reason.removeprefix("Failed getting HLO text: ")
+    return Unsupported(f"XLA cannot lower the model: {' '.join(reason.split())[:400]}", REMEDY)
