@@ -1,0 +1,1 @@
+"""GPT models: reading their checkpoints, exporting and proving them, and generating text."""

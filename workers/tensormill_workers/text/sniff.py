@@ -1,0 +1,58 @@
+"""Telling GPT checkpoints, and pickles, by their content."""
+
+import json
+import re
+import struct
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensormill_shared.errors import UnsafeFile
+
+MAX_CONFIG_BYTES = 2**20
+PICKLE_OPENING = re.compile(rb"\x80[\x02-\x05][\x8a\x95c}\](]")
+
+
+def is_bminf(path: Path) -> bool:
+    """The layout has no magic number: it opens with a root that holds only named layers."""
+    head = _head(path)
+    if len(head) < 12:
+        return False
+    parameters, layers, length = struct.unpack_from("<III", head)
+    name = re.fullmatch(rb"[a-z_]{4,}", head[12 : 12 + length])
+    return parameters == 0 and 0 < layers <= 64 and length <= 64 and name is not None
+
+
+def is_hf_gpt(path: Path) -> bool:
+    """Tell whether this is the config of a GPT-2 whose safetensors lie beside it."""
+    if path.name != "config.json" or not any(path.parent.glob("*.safetensors")):
+        return False
+    config = json_object(path)
+    # The earliest configs do not name their type.
+    return bool(config.get("model_type", "gpt2") == "gpt2" and {"n_embd", "n_head"} <= set(config))
+
+
+def refuse_pickle(path: Path) -> None:
+    """Raise `UnsafeFile` for a pickle, bare or in the zip that PyTorch writes."""
+    is_pickle = PICKLE_OPENING.match(_head(path)) is not None
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        is_pickle |= any(name.endswith("/data.pkl") for name in archive.namelist())
+    if is_pickle:
+        raise UnsafeFile(
+            f"{path.name} is a pickle, and loading one can run any code.",
+            "If you trust it, load it yourself and save it as safetensors with save_pretrained().",
+        )
+
+
+def json_object(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> dict[str, Any]:
+    """Return the object that the file holds, or an empty one if it holds anything else."""
+    with suppress(OSError, ValueError, RecursionError):
+        if path.stat().st_size <= max_bytes and _head(path).lstrip().startswith(b"{"):
+            return dict(json.loads(path.read_bytes()))
+    return {}
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(128)
