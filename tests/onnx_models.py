@@ -7,6 +7,7 @@ _TEXTS = {
     "double": """(float[N, 3] x) => (float[N, 3] y) { y = Add(x, x) }""",
     "triple": """(float[N, 3] x) => (float[N, 3] y) { two = Add(x, x) y = Add(two, x) }""",
     "single": """(float[1, 3] x) => (float[1, 3] y) { y = Add(x, x) }""",
+    "four": """(float[4, 3] x) => (float[4, 3] y) { y = Add(x, x) }""",
     "centre": """(float[N, 3] x) => (float[N, 3] y) {
         mean = ReduceMean <axes = [0]> (x)
         y = Sub(x, mean)

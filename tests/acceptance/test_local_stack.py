@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
+import onnx_models
 from fleet import TENSORMILL, clean_environment, eventually, run_cli
 from tensormill import Client
 
@@ -150,6 +151,24 @@ def test_commands_at_one_moment_share_one_stack_and_down_leaves_nothing(new_mach
     new_machine.run("down")
     assert new_machine.processes() == []
     assert new_machine.run("status", check=False).returncode == 1
+
+
+def test_down_sticks_while_a_command_is_waiting(new_machine, tmp_path):
+    (tmp_path / "steps.json").write_text(str(onnx_models.FOREVER))
+    model = onnx_models.save("counter", tmp_path)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(new_machine.run, "infer", model, "steps.json", check=False)
+        eventually(
+            lambda: (
+                [j["kind"] for j in new_machine.json("jobs", "--state", "running")] == ["infer"]
+            ),
+            90,
+        )
+
+        new_machine.run("down")
+
+        assert "stopped by `tensormill down`" in waiting.result(30).stderr
+    assert new_machine.processes() == []
 
 
 def test_a_stack_whose_supervisor_was_killed_is_replaced(new_machine):

@@ -76,7 +76,7 @@ def one_task_a_file(path, keys, work):
                     began = time.perf_counter()
                     for key in batch:
                         queue.send_task("classify", [key], producer=producer, serializer="pickle")
-                    eventually(lambda r=results, n=len(batch): r.hlen("classes") == n, 300)
+                    eventually(lambda r=results, b=batch: r.hlen("classes") == len(b), 300)
             rates.append(len(keys) / (time.perf_counter() - began))
             classes = list(map(int, results.hmget("classes", keys)))
     return max(rates), classes

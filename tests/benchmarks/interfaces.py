@@ -53,14 +53,15 @@ def run(mill, stack_pid, work):
         return f"{median_seconds(python, runs) * 1000:,.0f}", f"{cli * 1000:,.0f}"
 
     def infer(name, output):
+        scaling = "raw" if name.endswith(".npy") else "unit"
+
         def python():
-            results = mill.infer(model, work / name, preprocess="unit").result()
+            results = mill.infer(model, work / name, preprocess=scaling).result()
             assert results.summary["failed"] == 0
             results.download(work / output)
 
-        return both(
-            python, "infer", model.name, work / name, "--preprocess", "unit", "-o", work / output
-        )
+        words = ("infer", model.name, work / name, "--preprocess", scaling, "-o", work / output)
+        return both(python, *words)
 
     mill.convert(path).result()
     one = median_seconds(lambda: mill.predict(model, item), 2000)

@@ -122,6 +122,38 @@ def test_a_model_with_a_fixed_batch_of_one_is_run_row_by_row(mill):
     assert np.array_equal(mill.infer("single", rows).result(30).arrays()["y"], 2 * rows)
 
 
+def test_a_fixed_batch_is_filled_up_around_bad_rows(mill, tmp_path):
+    rows = np.arange(18).reshape(6, 3) + 1
+    (tmp_path / "rows.csv").write_text("1,2,3\n" * 5 + "1,x,3\n1,2,3\n")
+
+    assert np.array_equal(mill.infer("four", rows).result(30).arrays()["y"], 2 * rows)
+    assert mill.infer("four", tmp_path / "rows.csv").result(30).summary["succeeded"] == 6
+
+
+def test_every_array_in_a_zip_is_run(mill, tmp_path):
+    for name in "axc":
+        (tmp_path / "rows").mkdir(exist_ok=True)
+        np.save(tmp_path / "rows" / name, [[1, 2, 3]])
+    archive = shutil.make_archive(tmp_path / "rows", "zip", tmp_path / "rows")
+    assert mill.infer("double", archive).result(30).summary["succeeded"] == 3
+
+
+def test_records_generators_and_mappings_are_taken_as_python_users_write_them(mill, tmp_path):
+    (tmp_path / "one.csv").write_text("1,3,2")
+    for data in (tmp_path.glob("*.csv"), [{"x": np.float32([1, 3, 2])}], b"1,3,2"):
+        job = mill.infer("double", data, top_k=np.int64(1), labels={2: "c", 1: "b", 0: "a"})
+        assert job.result(30).rows()[0]["top"] == [{"index": 1, "label": "b", "score": 6}]
+    with pytest.raises(TensormillError, match="no file"):
+        mill.infer("double", "")
+
+
+def test_the_cli_never_writes_over_an_input_or_under_a_false_ending(stack, tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("1,2,3")
+    for output, complaint in [(rows, "overwrite an input"), (tmp_path / "out.xlsx", ".jsonl")]:
+        assert complaint in stack.cli("infer", "double", rows, "-o", output, check=False).stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["1,2,3"]
+
+
 def test_an_array_of_the_wrong_shape_fails_the_job(mill):
     with pytest.raises(JobFailed, match=r"shape \[5000, 4\]"):
         mill.infer("double", np.ones((5000, 4))).result(30)

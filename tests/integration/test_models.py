@@ -58,6 +58,14 @@ def test_a_name_means_its_newest_version_at_once(mill, tmp_path):
         mill.predict("scale", ROWS)
 
 
+def test_a_key_used_again_after_its_job_was_deleted_names_the_model_again(mill):
+    for version in (1, 2):
+        job = mill.convert("double", name="again", idempotency_key="again")
+        assert job.result(30).version == mill.model("again").version == version
+        mill.delete_model("again")
+        job.delete()
+
+
 @pytest.mark.parametrize("name", ["=1+1", "<b>x", "a b?c#d%2F&e", "模型", "..x", "a\\b"])
 def test_a_name_stays_text(mill, tmp_path, name):
     model = mill.convert("double", name=name).result(30)

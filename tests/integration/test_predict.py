@@ -1,6 +1,7 @@
 """Online calls."""
 
 import asyncio
+import gzip
 import io
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -113,6 +114,27 @@ def test_an_image_needs_its_preprocessing_said_once(mill, tmp_path):
     assert np.allclose(mill.predict(model, png((255, 0, 51)))["colour"], [[1, 0, 0.2]])
     top = mill.predict(model, [tmp_path / "red.png"] * 2, top_k=2)
     assert top["top_label"].tolist() == [[b"red", b"blue"]] * 2
+
+
+def test_pillow_images_and_arrays_of_pixels_are_scaled_like_files(mill):
+    image = Image.new("RGB", (8, 8), (255, 0, 51))
+    pixels = np.asarray(image).transpose(2, 0, 1)
+
+    for data in (image, pixels):
+        assert np.allclose(mill.predict("colour", data, preprocess="unit")["colour"], [1, 0, 0.2])
+    with pytest.raises(TensormillError, match="images and uint8 arrays"):
+        mill.predict("colour", pixels / 255, preprocess="unit")
+
+
+def test_a_name_wins_over_a_folder_of_that_name(mill, tmp_path, monkeypatch):
+    (tmp_path / "double").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert mill.predict("double", ROWS)["y"].tolist() == [[2, 4, 6]]
+
+
+def test_a_cut_gzip_body_is_refused(stack):
+    body, headers = gzip.compress(b"1,2,3\n" * 9)[:-5], {"Content-Encoding": "gzip"}
+    assert stack.http("POST", "/v1/models/double/predict", body=body, headers=headers).status == 422
 
 
 def npy(array):

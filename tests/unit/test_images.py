@@ -92,6 +92,11 @@ def test_a_float_image_of_unknown_range_is_refused():
         read(saved(Image.fromarray(np.float32([[0, 900]])), "TIFF"))
 
 
+def test_a_32_bit_integer_image_is_refused():
+    with pytest.raises(BadInput, match="white is unknown"):
+        read(saved(Image.fromarray(np.int32([[0, 200]])), "TIFF"))
+
+
 def test_layouts_and_sizes_follow_the_model():
     content = saved(Image.fromarray(PICTURE))
     assert np.array_equal(read(content, (None, 3, 4, 6)), PICTURE.transpose(2, 0, 1))

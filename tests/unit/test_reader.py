@@ -1,5 +1,6 @@
 """Tables, arrays and archives, as people save them."""
 
+import gzip
 import io
 import tarfile
 import zipfile
@@ -92,6 +93,7 @@ def test_rows_of_free_length_keep_every_value():
     free = (TensorSpec("x", "float32", (None, None)),)
     assert values("1,2,3\n4,5,6\n", free) == [[1, 2, 3], [4, 5, 6]]
     assert values("1,2\n4,5,6\n7\n", free) == [[1, 2], [4, 5, 6], [7]]
+    assert read("id,t_0,t_1\n7,2,3,4\n8,2,3\n", free) == [("7", [2, 3, 4]), ("8", [2, 3])]
     assert values("[1,2]\n[4,5,6]\n", free) == [[1, 2], [4, 5, 6]]
 
 
@@ -109,6 +111,10 @@ def test_a_bad_row_keeps_its_place_and_names_its_line():
 
 def test_a_bad_first_row_is_not_taken_for_a_title():
     assert values("a,b,c\nn/a,n/a,n/a\n1,2,3\n")[1:] == [[1, 2, 3]]
+    assert values("1%,2%,3%\n1,2,3\n")[1:] == [[1, 2, 3]]
+    assert values("a1,oops,3\n1,2,3\n")[1:] == [[1, 2, 3]]
+    assert values("x_2,x_1,x_0\nm,kg,s\n3,2,1\n")[1:] == [[1, 2, 3]]
+    assert values("x_2,x_1,x_0\n6,5,4,check\n3,2,1\n")[1:] == [[1, 2, 3]]
     assert values("1,,3\n1,2,3\n")[1:] == [[1, 2, 3]]
     assert values("nan,nan,nan\n1,2,3\n")[1:] == [[1, 2, 3]]
 
@@ -118,8 +124,14 @@ def test_a_bad_first_row_is_not_taken_for_a_title():
     [
         ("a,b,c,label\n1,2,3,0\n", "4 column"),
         ("0,1,2\n5,6,7\n", "header or data"),
-        ("a\tb\tc\n1,234\t2\t3\n", "decimals or thousands"),
+        ("a\tb\tc\n1,234\t2\t3\n", "decimals or for thousands"),
         ("a;b;c\n1.234;2,5;3,5\n", "not a plain number"),
+        ("a;b;c\n1.234;2;3\n", "decimals or for thousands"),
+        ("id,a,b\n101,2,3\n", "3 column"),
+        (",0,1\n0,2,3\n1,4,5\n", "3 column"),
+        ("x_0,x_1,label\n1,2,3\n", "3 column"),
+        ("x_0,x_1,x_5\n1,2,3\n", "3 column"),
+        ("a,b,c\n", "3 column"),
         ("", "empty"),
         ("1,2,3\n".encode("utf-16"), "UTF-8"),
         ("[" * 5000 + "]" * 5000, "cannot be read"),
@@ -160,6 +172,29 @@ def test_nested_and_mac_made_archives():
         (info := tarfile.TarInfo("./inner.zip")).size = len(inner)
         archive.addfile(info, io.BytesIO(inner))
     assert read(content.getvalue()) == [("inner.zip/data/rows.csv[0]", [1, 2, 3])]
+
+
+def test_a_stray_byte_costs_one_row_and_a_break_says_that_the_rest_is_missing():
+    good = b"1,2,3\n" * 300
+    assert len(values(good + b"1,\xe9,3\n" + good)) == 601
+    *rows, last = values(good + b'1,"2,3\n' + good)
+    assert rows == [[1, 2, 3]] * 300
+    assert "stopped after 300 items" in last
+
+
+def test_a_cut_tar_says_so_and_hard_links_are_read():
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+        (info := tarfile.TarInfo("a.csv")).size = 5
+        archive.addfile(info, io.BytesIO(b"1,2,3"))
+        link = tarfile.TarInfo("b.csv")
+        link.type, link.linkname = tarfile.LNKTYPE, "a.csv"
+        archive.addfile(link)
+    assert values(content.getvalue()) == [[1, 2, 3]] * 2
+    assert "stopped after 1 items" in values(content.getvalue()[:1100])[1]
+
+
+def test_a_compressed_table():
+    assert values(gzip.compress(b"1,2,3")) == [[1, 2, 3]]
 
 
 def test_archives_past_a_limit_are_refused():

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -104,6 +105,15 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def clock(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def check_output(output: str | None, no_wait: bool, *given: str | None) -> None:
+    if output and no_wait:
+        raise click.UsageError("-o needs the job's result, so it cannot go with --no-wait.")
+    if output and Path(output).is_file():
+        for path in filter(Path.exists, map(Path, filter(None, given))):
+            if path.samefile(output):
+                raise click.UsageError(f"-o {output} would overwrite an input.")
 
 
 def announce(job: "Job") -> None:

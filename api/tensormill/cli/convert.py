@@ -56,8 +56,7 @@ signature_option = click.option("--signature", metavar="S", help="Which of a Sav
 @common.job_options
 def convert(source: str, to: str | None, output: str | None, no_wait: bool, **options: Any) -> None:
     """Convert SOURCE (a file, a folder or a stored model) and verify the result."""
-    if output and no_wait:
-        raise click.UsageError("-o needs the job's result, so it cannot go with --no-wait.")
+    common.check_output(output, no_wait, source, options["samples"])
     endings = {"tflite": "tflite", "pb": "frozen", "mlir": "stablehlo"}
     to = to or endings.get((output or "").rpartition(".")[2].lower(), "onnx")
     job = common.connect().convert(source, to, **options)

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,7 +22,9 @@ _FORMATS = ("jsonl", "csv", "npz")
 @click.option("-o", "--output", metavar="PATH", help="A .jsonl, .csv or .npz file, or a folder.")
 @click.option("--format", "kind", type=click.Choice(_FORMATS, case_sensitive=False))
 @common.preprocess_option
-@click.option("--top-k", type=int, metavar="K", help="Give the K best classes, not every score.")
+@click.option(
+    "--top-k", type=click.IntRange(1), metavar="K", help="Give the K best classes, not every score."
+)
 @common.labels_option
 @click.option("--on", metavar="ROLE", help="The kind of worker to run on.")
 @common.job_options
@@ -37,9 +40,12 @@ def infer(
 
     Without -o the results are printed.
     """
-    ending = (output or "").rpartition(".")[2].lower()
-    if output and no_wait:
-        raise click.UsageError("-o needs the job's result, so it cannot go with --no-wait.")
+    output = None if output == "-" else output
+    common.check_output(output, no_wait, model, *inputs)
+    is_file = output and not output.endswith("/") and not Path(output).is_dir()
+    ending = Path(output or "").suffix[1:].lower() if is_file else ""
+    if ending not in ("", *_FORMATS):
+        raise click.UsageError("End -o in .jsonl, .csv or .npz, or in / for a folder.")
     if kind and ending in _FORMATS and ending != kind:
         raise click.UsageError(f"--format {kind} does not match -o {output}.")
     if not (output or no_wait) and (kind == "npz" or (kind == "csv" and common.wants_json())):
@@ -65,6 +71,10 @@ def show_results(results: "Results", output: str | None) -> None:
         sys.stdout.flush()
     if "failed" in facts and (output or facts["failed"]):
         common.say(f"{facts['succeeded']} of {facts['items']} items succeeded.")
+    if broken := facts.get("incomplete_files"):
+        common.say(
+            f"{broken} file(s) broke off part-way, so an unknown number of items is missing."
+        )
 
 
 COMMANDS = [infer]

@@ -1,16 +1,17 @@
 """The asyncio client, which holds the logic of both."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import msgspec
 
 from tensormill.client import files, uploads
 from tensormill.client.files import PathLike
-from tensormill.client.handles import AsyncJob, AsyncModel, AsyncResults, ModelFacts
+from tensormill.client.handles import AsyncJob, AsyncModel, AsyncResults
+from tensormill.client.inputs import Inputs
+from tensormill.client.references import ModelLike, References
 from tensormill.client.session import Session, query, segment
 from tensormill.client.transport import Transport
 from tensormill_shared import names, records
@@ -27,16 +28,8 @@ if TYPE_CHECKING:
 Shape = Sequence[int | None]
 Scaling = str | tuple[Sequence[float] | float, Sequence[float] | float]
 """A preset's name, `MEAN/STD` as text, or a mean and a deviation."""
-Labels = PathLike | Iterable[str]
+Labels = PathLike | Iterable[str] | Mapping[int, str]
 _PREDICT_HEADERS = {"Content-Type": MSGPACK}
-
-
-class _Handle(Protocol):
-    id: str
-
-
-ModelLike = PathLike | ModelFacts | _Handle
-"""A path, a name, `NAME:VERSION`, an id, a model, or a conversion that may still be running."""
 
 
 class AsyncClient:
@@ -58,8 +51,7 @@ class AsyncClient:
 
             transport = AsyncTransport()
         self.session = Session(transport, url, token, patience)
-        self._converted: dict[object, str] = {}
-        """Conversions known to have succeeded, by their id or by the state of their files."""
+        self._references = References(self.session, self.convert)
 
     async def __aenter__(self) -> "AsyncClient":
         return self
@@ -107,8 +99,10 @@ class AsyncClient:
             },
             "preprocess": preprocess and preprocessing.parse(_scaling_text(preprocess)),
             "labels": files.read_labels(labels),
-            **await self._source(source),
-            "samples": () if samples is None else await uploads.upload_data(self.session, samples),
+            **await self._references.source(source),
+            "samples": ()
+            if samples is None
+            else await uploads.upload_data(self.session, Inputs.of(samples)),
         }
         return await self._submit(spec, priority, time_limit, idempotency_key)
 
@@ -117,7 +111,7 @@ class AsyncClient:
     ) -> Inspection:
         """Describe a model, and write its op graph to `graph`. `options` are `InspectOptions`."""
         spec = {"kind": "inspect", "options": options, "graph": graph is not None}
-        job = await self._submit(spec | await self._source(source), 0, None, None)
+        job = await self._submit(spec | await self._references.source(source), 0, None, None)
         results: AsyncResults = await job.result()
         if graph is not None:
             Path(graph).parent.mkdir(parents=True, exist_ok=True)
@@ -135,11 +129,15 @@ class AsyncClient:
         """Run the model now, on an array, arrays by name, a file's bytes, or paths."""
         from tensormill.client import tensors  # NumPy is not needed before.
 
-        reference = await self._finished(model)
+        reference = await self._references.finished(model)
         options = query(preprocess=preprocess and _scaling_text(preprocess), top_k=top_k)
         path = f"/v1/models/{segment(reference)}/predict{options}"
         body = tensors.encode(data)
-        return tensors.decode(await self.session.send("POST", path, body, _PREDICT_HEADERS))
+        try:
+            return tensors.decode(await self.session.send("POST", path, body, _PREDICT_HEADERS))
+        except NotFound:
+            self._references.forget()
+            raise
 
     async def infer(
         self,
@@ -159,9 +157,8 @@ class AsyncClient:
 
         Results are `.npz` if the inputs are all arrays, and otherwise JSON Lines.
         """
-        paths = [os.fspath(path).lower() for path in uploads.as_paths(data)]
-        arrays = all(path.endswith((".npy", ".npz")) for path in paths)
-        usual = "npz" if arrays else "jsonl"
+        given = Inputs.of(data)
+        usual = "npz" if given.only_arrays else "jsonl"
         spec = {
             "kind": "infer",
             "on": on and _choice(on, [role.value for role in Role], "kind of worker"),
@@ -169,8 +166,8 @@ class AsyncClient:
             "format": _choice(format or usual, ["jsonl", "csv", "npz"], "format of results"),
             "top_k": top_k,
             "labels": files.read_labels(labels),
-            "inputs": await uploads.upload_data(self.session, data),
-            "model": await self._reference(model, idempotency_key),
+            "inputs": await uploads.upload_data(self.session, given),
+            "model": await self._references.pending(model, idempotency_key),
         }
         return await self._submit(spec, priority, time_limit, idempotency_key)
 
@@ -193,7 +190,7 @@ class AsyncClient:
         return found
 
     async def model(self, model: ModelLike) -> AsyncModel:
-        path = f"/v1/models/{segment(await self._finished(model))}"
+        path = f"/v1/models/{segment(await self._references.finished(model))}"
         return AsyncModel(self.session, await self.session.json("GET", path, records.Model))
 
     async def models(self) -> list[AsyncModel]:
@@ -204,7 +201,7 @@ class AsyncClient:
     async def delete_model(self, reference: str) -> None:
         """Delete `NAME:VERSION`, every version of `NAME`, or an id under all of its names."""
         await self.session.send("DELETE", f"/v1/models/{segment(reference)}")
-        self._converted.clear()
+        self._references.forget()
 
     async def workers(self) -> list[Worker]:
         return await self.session.json("GET", "/v1/workers", list[Worker])
@@ -223,67 +220,6 @@ class AsyncClient:
             "idempotency_key": key or uuid4().hex,
         }
         return AsyncJob(self.session, await self.session.json("POST", "/v1/jobs", JobStatus, body))
-
-    async def _source(self, source: ModelLike) -> dict[str, object]:
-        """To convert or inspect, a file comes before a stored model of the same name."""
-        if path := _model_path(source):
-            return {"source": await uploads.upload_model(self.session, path)}
-        return {"model": await self._reference(source)}
-
-    async def _reference(self, model: ModelLike, idempotency_key: str | None = None) -> str:
-        """To run, a stored model comes before a file of the same name, which is converted."""
-        if not isinstance(model, str | os.PathLike):
-            return model.id
-        if (path := _model_path(model)) is None or await self._is_stored(model):
-            return os.fspath(model)
-        key = idempotency_key and f"model of {idempotency_key}"
-        return (await self.convert(path, _runnable_form(path), idempotency_key=key)).id
-
-    async def _finished(self, model: ModelLike) -> str:
-        if isinstance(model, ModelFacts):
-            return model.id
-        if isinstance(model, str | os.PathLike) and (path := _model_path(model)):
-            stats = [(file, file.stat()) for file in files.model_files(path).values()]
-            key: object = tuple((file, s.st_ino, s.st_size, s.st_ctime_ns) for file, s in stats)
-        else:
-            key = os.fspath(model) if isinstance(model, str | os.PathLike) else model.id
-            if not names.is_job_id(key):
-                return key
-        if key not in self._converted:
-            reference = await self._reference(model)
-            if not names.is_job_id(reference):
-                return reference
-            made = await (await self.job(reference)).result()
-            if not isinstance(made, AsyncModel):
-                raise BadRequest(f"The job {reference} makes no model.", "Give a conversion.")
-            self._converted[key] = reference
-        return self._converted[key]
-
-    async def _is_stored(self, model: PathLike) -> bool:
-        if not isinstance(model, str) or not names.is_name(model):
-            return False
-        try:
-            return bool(await self.session.send("GET", f"/v1/models/{segment(model)}"))
-        except NotFound:
-            return False
-
-
-def _model_path(model: ModelLike) -> Path | None:
-    """Return the path that `model` means, or `None` for a reference to the store."""
-    if not isinstance(model, str | os.PathLike):
-        return None
-    if isinstance(model, str) and "/" not in model:
-        found = os.access(model, os.F_OK) or os.access(f"{model}.index", os.F_OK)
-        return Path(model) if found else None
-    return Path(model).expanduser()
-
-
-def _runnable_form(path: Path) -> str:
-    """A TFLite file runs as it is; everything else runs as ONNX."""
-    if not path.is_file():
-        return "onnx"
-    with path.open("rb") as file:
-        return "tflite" if file.read(8)[4:] == b"TFL3" else "onnx"
 
 
 def _scaling_text(scaling: Scaling) -> str:

@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -17,6 +18,8 @@ _CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")
 
 
 def not_found(path: PathLike) -> NotFound:
+    if os.fspath(path) and Path(path).exists():
+        return NotFound(f"{os.fspath(path)!r} is a pipe or a device.", "Save it as a file first.")
     return NotFound(f"There is no file or folder {os.fspath(path)!r}.", "Check the path.")
 
 
@@ -37,6 +40,8 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str
             yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
         elif entry.is_file():
             yield prefix + entry.name, entry.path
+        elif entry.is_symlink():
+            raise NotFound(f"The link {entry.path!r} leads to no file.", "Mend or remove it.")
 
 
 def is_model_path(path: Path) -> bool:
@@ -87,7 +92,8 @@ def _with_companions(path: Path) -> list[Path]:
 
 def data_files(given: PathLike, alone: bool) -> Iterable[tuple[str, str]]:
     """Return the name and path of each input file in a file, folder or glob pattern."""
-    text = os.fspath(given)
+    if not (text := os.fspath(given)):
+        raise not_found(text)
     path = Path(text).expanduser()
     if path.is_dir():
         prefix = "" if alone else f"{path.as_posix()}/"
@@ -95,7 +101,9 @@ def data_files(given: PathLike, alone: bool) -> Iterable[tuple[str, str]]:
     if path.is_file():
         return [(text, str(path))]
     matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 - it may be absolute
-    if files := [(match, match) for match in matches if Path(match).is_file()]:
+    base = len(re.split(r"[*?[]", str(path))[0].rpartition("/")[0])
+    wanted = (match for match in matches if not is_clutter(match[base:]))
+    if files := [(match, match) for match in wanted if Path(match).is_file()]:
         return files
     raise not_found(text)
 
@@ -105,8 +113,10 @@ def readable(name: str) -> str:
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
-def read_labels(labels: PathLike | Iterable[str] | None) -> tuple[str, ...]:
+def read_labels(labels: PathLike | Iterable[str] | Mapping[int, str] | None) -> tuple[str, ...]:
     """Take labels as they are, or from a file: one on each line, or a JSON list or mapping."""
+    if isinstance(labels, Mapping):
+        return _by_index(labels)
     if not isinstance(labels, str | os.PathLike):
         return tuple(map(str, labels if labels is not None else ()))
     if not Path(labels).is_file():
@@ -116,9 +126,16 @@ def read_labels(labels: PathLike | Iterable[str] | None) -> tuple[str, ...]:
         if not re.match(r'\[\s*"|\{', text):
             return tuple(line.strip() for line in text.splitlines() if line.strip())
         found = msgspec.json.decode(text, type=list[str] | dict[int, str])
-        return tuple(found[index] for index in range(len(found)))
-    except (ValueError, KeyError, msgspec.DecodeError) as error:
+        return read_labels(found)
+    except (ValueError, msgspec.DecodeError) as error:
         raise BadInput(
             f"The labels in {os.fspath(labels)!r} cannot be read: {error!r}.",
             "Save them as UTF-8: one on each line, a JSON list, or a mapping from 0 upwards.",
         ) from None
+
+
+def _by_index(labels: Mapping[Any, str]) -> tuple[str, ...]:
+    by_text = {str(index): label for index, label in labels.items()}
+    if by_text.keys() != set(map(str, range(len(labels)))):
+        raise BadInput("The labels' keys are not 0, 1, 2 and so on.", "Map each class to its name.")
+    return tuple(str(by_text[str(index)]) for index in range(len(labels)))

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tensormill")
 _LONG_POLL_SECONDS = 30
+_MODEL_ENDINGS = {".h5", ".hdf5", ".keras", ".onnx", ".pb", ".pt", ".tflite", ".zip"}
 
 
 class JobFailed(TensormillError):
@@ -71,6 +72,11 @@ class AsyncModel(ModelFacts):
             target /= stem + (suffix or f"_{self.format}")
             if target.exists() and record.source_format is record.format:
                 target = target.with_stem(f"{target.stem}_{self.id}")  # It may be the source.
+        elif target.suffix.lower() in _MODEL_ENDINGS - {suffix}:
+            raise BadRequest(
+                f"The model is {self.format}, and would be saved as {target.name}.",
+                f"End the name in {suffix or '/'}.",
+            )
         return await downloads.save(self._session, record.files, record.entry, target)
 
     async def delete(self) -> None:
@@ -92,10 +98,10 @@ class AsyncResults:
         kind = PurePosixPath(files[-1].path).suffix
         if downloads.names_folder(destination) or not target.suffix:
             target /= files[-1].path
-        elif target.suffix.lower() != kind and target.suffix.lower() in (".csv", ".npz", ".jsonl"):
+        elif target.suffix.lower() != kind:
             raise BadRequest(
                 f"These results are {kind}, and would be saved as {target.name}.",
-                f"End the name in {kind}, or run the job with format={target.suffix[1:]!r}.",
+                f"End the name in {kind}, or in / for a folder; `infer` takes the format.",
             )
         return await downloads.save(self._session, files, files[-1].path, target)
 

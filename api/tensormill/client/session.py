@@ -38,6 +38,11 @@ def query(**values: object) -> str:
     return f"?{urlencode(given)}" if given else ""
 
 
+def plain(value: Any) -> object:
+    """Let NumPy's numbers and arrays stand wherever Python's can."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
 class Session:
     def __init__(
         self, transport: Transport, url: str | None, token: str | None, patience: float
@@ -53,20 +58,18 @@ class Session:
         if not (self.token.isascii() and self.token.isprintable()):
             raise BadSetup("The token holds characters that no token has.", "Copy it again.")
 
-    async def connect(self) -> None:
+    async def connect(self, again: bool = False) -> None:
         """Find or start the local stack, if that is what this session uses."""
         if self._local:
             from tensormill.local import control
 
-            state = await self.transport.offload(control.ensure)
+            state = await self.transport.offload(lambda: control.ensure(reconnecting=again))
             self.url, self.token, self._answered = state.url, state.token, True
 
-    async def json(
-        self, method: str, path: str, kind: type[T], body: object = None, wait: float = 0
-    ) -> T:
-        content = None if body is None else msgspec.json.encode(body)
+    async def json(self, method: str, path: str, kind: type[T], body: object = None) -> T:
+        content = None if body is None else msgspec.json.encode(body, enc_hook=plain)
         headers = {"Content-Type": "application/json"}
-        answer = await self.send(method, path, content, headers, _SILENCE_SECONDS + wait)
+        answer = await self.send(method, path, content, headers)
         return msgspec.json.decode(answer, type=kind)
 
     async def send(
@@ -98,7 +101,7 @@ class Session:
                     f"Tensormill at {self.url} cannot be reached: {broken}.",
                     "Check that it is running, and TENSORMILL_URL.",
                 )
-                await self.connect()
+                await self.connect(again=True)
             failing_since = failing_since or time.monotonic()
             patience = self._patience if self._answered else _FIRST_CONTACT_SECONDS
             left = failing_since + min(patience, self._patience) - time.monotonic()

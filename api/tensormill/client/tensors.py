@@ -1,6 +1,6 @@
 """A `predict` call's data as a request body, and its answer as arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from tensormill.client import files
-from tensormill.client.uploads import as_paths
+from tensormill.client.inputs import Inputs
 from tensormill_shared.arrays import UNNAMED, Array
 from tensormill_shared.errors import BadInput, TooLarge
 from tensormill_shared.online import MAX_CALL_BYTES
@@ -27,17 +27,25 @@ def named_arrays(data: Any) -> dict[str, Array]:
 
 
 def encode(data: Any) -> bytes:
-    if isinstance(data, bytes):
-        body = PredictBody(files=[("", data)])
-    elif not isinstance(data, np.ndarray | dict) and (paths := as_paths(data)):
-        listed = [file for given in paths for file in files.data_files(given, len(paths) == 1)]
-        _check_size(sum(Path(path).stat().st_size for _, path in listed))
-        body = PredictBody(files=[(files.readable(n), Path(p).read_bytes()) for n, p in listed])
+    given = Inputs(arrays=data) if isinstance(data, np.ndarray | dict) else Inputs.of(data)
+    if given.files:
+        body = PredictBody(files=list(_contents(given.files)))
     else:
-        body = PredictBody(pack(named_arrays(data)))
+        body = PredictBody(pack(named_arrays(given.arrays)))
     encoded = msgspec.msgpack.encode(body)
     _check_size(len(encoded))
     return encoded
+
+
+def _contents(given: list[files.PathLike | bytes]) -> Iterator[tuple[str, bytes]]:
+    size = 0
+    for entry in given:
+        if isinstance(entry, bytes):
+            yield "", entry
+            continue
+        for name, path in files.data_files(entry, len(given) == 1):
+            _check_size(size := size + Path(path).stat().st_size)
+            yield files.readable(name), Path(path).read_bytes()
 
 
 def decode(answer: bytes) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from tensormill.client import files
+from tensormill.client.inputs import Inputs
 from tensormill.client.session import Session
 from tensormill_shared.errors import BadInput
 from tensormill_shared.hashing import file_digest
@@ -33,11 +34,12 @@ async def upload_model(session: Session, path: Path) -> tuple[File, ...]:
     return tuple(found)
 
 
-async def upload_data(session: Session, data: Any) -> tuple[Upload | str, ...]:
+async def upload_data(session: Session, data: Inputs) -> tuple[Upload | str, ...]:
     """Upload arrays, or files, folders and patterns. S3 addresses pass through."""
-    paths = as_paths(data)
     with tempfile.TemporaryDirectory() as folder:
-        pieces = _path_pieces(paths) if paths else _array_pieces(data, Path(folder))
+        pieces = (
+            _file_pieces(data.files) if data.files else _array_pieces(data.arrays, Path(folder))
+        )
         entries: list[Upload | str] = []
         while piece := await session.transport.offload(partial(next, pieces, None)):
             entry, content = piece
@@ -49,16 +51,10 @@ async def upload_data(session: Session, data: Any) -> tuple[Upload | str, ...]:
     return tuple(entries)
 
 
-def as_paths(data: Any) -> Sequence[files.PathLike]:
-    """Return `data` as paths, or nothing if it is arrays."""
-    listed = data if isinstance(data, list | tuple) else [data]
-    return listed if all(isinstance(each, str | os.PathLike) for each in listed) else ()
-
-
 Piece = tuple[Upload | str, bytes | Path]
 
 
-def _path_pieces(paths: Sequence[files.PathLike]) -> Iterator[Piece]:
+def _file_pieces(paths: Sequence[files.PathLike | bytes]) -> Iterator[Piece]:
     """Small files travel in bundles, since a request for each would cost more than running it."""
     bundle: list[tuple[str, bytes]] = []
     size, alone = 0, len(paths) == 1
@@ -71,7 +67,12 @@ def _path_pieces(paths: Sequence[files.PathLike]) -> Iterator[Piece]:
             size = 0
             yield Upload("", hashlib.sha256(content).hexdigest()), content
 
-    for given in paths:
+    for index, given in enumerate(paths):
+        if isinstance(given, bytes):
+            bundle.append(("input" if alone else f"input {index}", given))
+            if (size := size + len(given)) > _BUNDLE_BYTES:
+                yield from flush()
+            continue
         if isinstance(given, str) and given.startswith("s3://"):
             yield from flush()
             yield given, b""
@@ -97,6 +98,7 @@ def _array_pieces(data: Any, folder: Path) -> Iterator[Piece]:
     import numpy as np
 
     from tensormill.client.tensors import named_arrays
+    from tensormill_shared.arrays import as_strings
 
     arrays, path = named_arrays(data), folder / "arrays"
     # Written by hand because np.savez stamps the time, which would change the digest.
@@ -105,7 +107,9 @@ def _array_pieces(data: Any, folder: Path) -> Iterator[Piece]:
             with archive.open(
                 zipfile.ZipInfo(f"{name or 'arr_0'}.npy"), "w", force_zip64=True
             ) as out:
-                np.save(out, np.array(array.tolist()) if array.dtype.hasobject else array, False)
+                np.save(
+                    out, as_strings(array).astype(bytes) if array.dtype.hasobject else array, False
+                )
     yield Upload("input.npz", file_digest(path)), path
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from tensormill.local.state import StackState, wait_until_gone
@@ -12,6 +13,7 @@ from tensormill_shared.errors import Unavailable
 from tensormill_shared.settings import home
 
 _START_SECONDS = 300
+_STOPPED = "stopped"
 STAY = "stay"
 """While this file is in the home folder, the stack does not stop when idle."""
 
@@ -21,14 +23,16 @@ def running() -> StackState | None:
     return state if state and state.running else None
 
 
-def ensure(stay: bool = False) -> StackState:
+def ensure(stay: bool = False, reconnecting: bool = False) -> StackState:
     """Return the running stack, after starting it if there is none."""
     if (state := running()) is None:
         extras.require("all", "The local stack", ", or set TENSORMILL_URL to use a server")
-        from filelock import FileLock
-
-        home().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(home() / "start.lock"):
+        with _exclusively():
+            if reconnecting and not running() and _just_stopped():
+                raise Unavailable(
+                    "Tensormill was stopped by `tensormill down`.",
+                    "Run the command again; unfinished jobs resume.",
+                )
             state = running() or _start(home(), stay)
     if stay:
         (home() / STAY).touch()
@@ -37,14 +41,29 @@ def ensure(stay: bool = False) -> StackState:
 
 def stop() -> bool:
     """Stop every process of the stack, and say whether it was running."""
-    if (state := StackState.load(home())) is None:
-        return False
-    if supervisor := state.supervisor.find():
-        supervisor.terminate()
-        if not wait_until_gone(state.supervisor, 30):
-            supervisor.kill()
-    (StackState.load(home()) or state).kill_leftovers()
+    with _exclusively():
+        if (state := StackState.load(home())) is None:
+            return False
+        if supervisor := state.supervisor.find():
+            supervisor.terminate()
+            if not wait_until_gone(state.supervisor, 30):
+                supervisor.kill()
+        (StackState.load(home()) or state).kill_leftovers()
+        (home() / _STOPPED).touch()
     return supervisor is not None
+
+
+def _exclusively() -> AbstractContextManager[object]:
+    from filelock import FileLock
+
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return FileLock(home() / "start.lock")
+
+
+def _just_stopped() -> bool:
+    """A client that was waiting when the stack was stopped must not bring it back."""
+    marker = home() / _STOPPED
+    return marker.exists() and time.time() - marker.stat().st_mtime < 3
 
 
 def _start(folder: Path, stay: bool) -> StackState:

@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import logging
+import signal
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -39,6 +41,8 @@ def create_app(settings: Settings) -> Gate:
             housekeeping.tend_store(services),
         )
         tasks = [asyncio.create_task(loop) for loop in loops]
+        for task in tasks:
+            task.add_done_callback(_stop_unless_cancelled)
         yield
         for task in tasks:
             task.cancel()
@@ -59,6 +63,13 @@ def create_app(settings: Settings) -> Gate:
         app.include_router(routes.router)
     openapi.complete(app)
     return Gate(app, services)
+
+
+def _stop_unless_cancelled(task: asyncio.Task[None]) -> None:
+    """An API without one of its loops would look healthy and do nothing; a restart mends it."""
+    if not task.cancelled():
+        logging.getLogger(__name__).critical("A background loop died", exc_info=task.exception())
+        signal.raise_signal(signal.SIGTERM)
 
 
 def serve(settings: Settings, listener: socket.socket) -> None:

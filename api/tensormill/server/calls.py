@@ -40,7 +40,7 @@ class Calls:
             native, name, version = route.groups()
             model = await self._services.model(native or (f"{name}:{version}" if version else name))
             body = await read_body(receive, MAX_CALL_BYTES)
-            if b"content-encoding" in headers:
+            if headers.get(b"content-encoding", b"identity") != b"identity":
                 body = await asyncio.to_thread(_inflate, body)
             self._bytes += len(body) - size
             size = len(body)
@@ -48,6 +48,8 @@ class Calls:
                 call = Call("oip", body, json_bytes=_number(headers, _JSON_LENGTH))
             elif headers.get(b"content-type") == _MSGPACK:
                 call = Call("msgpack", body, scope["query_string"])
+            elif headers.get(b"content-type", b"").startswith(b"multipart/"):
+                raise BadRequest("The body is a form.", "Send the file alone: curl --data-binary.")
             else:
                 call = Call("file", body, scope["query_string"])
             answer = await self._services.dispatcher.call(model, call)
@@ -90,10 +92,13 @@ def _number(headers: dict[bytes, bytes], name: bytes) -> int | None:
 
 
 def _inflate(body: bytes) -> bytes:
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     try:
-        inflated = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_CALL_BYTES + 1)
+        inflated = inflater.decompress(body, MAX_CALL_BYTES + 1)
     except zlib.error:
         raise BadRequest("The body is neither gzip nor deflate.", "Use one of them.") from None
     if len(inflated) > MAX_CALL_BYTES:
         raise too_large(MAX_CALL_BYTES, _USE_INFER)
+    if not inflater.eof or inflater.unused_data:
+        raise BadRequest("The body is not one whole compressed stream.", "Compress it again.")
     return inflated

@@ -38,6 +38,7 @@ _LEAST_SECONDS = 0.002
 """Less work than this is not worth a message of its own while an earlier batch is out."""
 _BATCH_BYTES = 4 << 20
 _BATCH_CALLS = 256
+_MAX_IDLE_LANES = 1000
 _WATCH_SECONDS = 0.5
 _NO_WORKER_SECONDS = 3
 
@@ -237,6 +238,10 @@ class Dispatcher:
                 self._work.set()
             if late := [waiting for waiting in flight.calls if now - waiting.since > limit]:
                 _fail(late, TimeLimit(f"The call took more than {limit:g} s.", "Use `infer`."))
+        if len(self._lanes) > _MAX_IDLE_LANES:
+            self._lanes = {
+                k: lane for k, lane in self._lanes.items() if lane.flights or lane.waiting
+            }
         for lane in list(self._turns):
             patience, error = limit, Unavailable(
                 f"No worker took the call within {limit:g} s.", "Check Redis, or add workers."

@@ -34,6 +34,7 @@ class Attempt:
     job: str
     """The job that the user knows; `id` differs from it for a shard."""
     submission: bytes
+    submitted: float
     part: int | None
     parts: int | None
     """How many shards the job was split into, once they are all done."""
@@ -83,9 +84,11 @@ class Ledger:
         found = self._run("claim", queue=queue, worker=worker, token=token)
         if not found:
             return None
-        own_id, job, submission, *counts = found
+        own_id, job, submission, submitted, *counts = found
         part, parts = (int(count) if count else None for count in counts)
-        return Attempt(own_id.decode(), queue, token, job.decode(), submission, part, parts)
+        return Attempt(
+            own_id.decode(), queue, token, job.decode(), submission, float(submitted), part, parts
+        )
 
     def renew(self, attempt: Attempt) -> bool:
         return self._change("renew", attempt)

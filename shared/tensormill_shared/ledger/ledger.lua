@@ -28,6 +28,12 @@ local function add(job, field, n) return redis.call('HINCRBY', own(job, 'job'), 
 local function is_open(job) return redis.call('SISMEMBER', key(job, 'open'), job.id) == 1 end
 local function holds(job) return is_open(job) and get(job, 'token') == a.token end
 
+-- Its worker is publishing the result, and can no longer be called back.
+local function is_sealed(job)
+  local token = get(job, 'token')
+  return token and token == get(job, 'sealed') and redis.call('ZSCORE', key(job, 'leases'), job.id)
+end
+
 local function find(id)
   local queue = redis.call('GET', 'job:' .. id)
   return queue and { id = id, queue = queue }
@@ -192,7 +198,8 @@ function ops.claim()
   lease(job)
   local parent = get(job, 'parent')
   local whole = parent and { id = parent, queue = job.queue } or job
-  return { job.id, whole.id, get(whole, 'submission'), get(job, 'part'), get(job, 'parts') }
+  return { job.id, whole.id, get(whole, 'submission'), get(whole, 'created'),
+    get(job, 'part'), get(job, 'parts') }
 end
 
 function ops.renew()
@@ -204,8 +211,7 @@ function ops.renew()
   end
   lease(a)
   if a.seal then
-    set(a, 'sealed', 1)
-    redis.call('ZREM', key(a, 'limits'), a.id)
+    set(a, 'sealed', a.token)
   end
   return 1
 end
@@ -274,8 +280,7 @@ end
 
 function ops.cancel()
   local job = find(a.id)
-  -- A sealed job is publishing its result, and can no longer be called back.
-  if job and not get(job, 'sealed') then close(job, 'cancelled') end
+  if job and not is_sealed(job) then close(job, 'cancelled') end
 end
 
 function ops.delete()
@@ -294,9 +299,11 @@ end
 function ops.reap()
   for _, id in ipairs(due('limits')) do
     local job = { id = id, queue = a.queue }
-    close(job, 'failed', problem('time_limit',
-      'The job passed its time limit of ' .. get(job, 'time_limit') .. ' s.',
-      'Submit it again with a longer time limit.'))
+    if not is_sealed(job) then
+      close(job, 'failed', problem('time_limit',
+        'The job passed its time limit of ' .. get(job, 'time_limit') .. ' s.',
+        'Submit it again with a longer time limit.'))
+    end
   end
   for _, id in ipairs(a.expire_leases and due('leases') or {}) do
     local job = { id = id, queue = a.queue }

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,13 +11,18 @@ from uuid import uuid4
 
 from tensormill_shared.store.protocol import missing
 
+_ABANDONED_SECONDS = 24 * 3600
+
 
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root
 
     def prepare(self) -> None:
-        self.temporary_folder()
+        for draft in self.temporary_folder().iterdir():
+            with suppress(FileNotFoundError):
+                if time.time() - draft.stat().st_ctime > _ABANDONED_SECONDS:
+                    draft.unlink()
 
     def temporary_folder(self) -> Path:
         folder = self._root / "incoming"

@@ -15,7 +15,7 @@ class Store(Protocol):
     """
 
     def prepare(self) -> None:
-        """Create the bucket or folder if it is missing."""
+        """Create the bucket or folder if need be, and clear what a crash left half written."""
 
     def temporary_folder(self) -> Path | None:
         """Where to write a file that will be given to `put_file`; `None` for anywhere."""

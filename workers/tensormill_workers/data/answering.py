@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from tensormill_shared.arrays import Array, Tensors, conform
-from tensormill_shared.errors import BadRequest, TensormillError, TooLarge
+from tensormill_shared.errors import BadInput, BadRequest, TensormillError, TooLarge
 from tensormill_shared.packing import pack, unpack
 from tensormill_workers.batching import Batcher, row_count, take_rows
 from tensormill_workers.data.images import PreprocessNeeded
@@ -21,7 +21,7 @@ def item_tensors(item: Item, target: Target) -> Tensors:
     if isinstance(item, Bad):
         raise TensormillError.from_problem(item.problem)
     assert isinstance(item, Rows | Whole), "remote items are fetched first"
-    return conform(unpack(item.tensors), target.signature)
+    return target.conform(unpack(item.tensors))
 
 
 def located(error: TensormillError, item: Item) -> TensormillError:
@@ -38,7 +38,9 @@ def answer(items: Sequence[Item], target: Target, batcher: Batcher) -> Iterator[
             continue
         for item in run:
             if isinstance(item, Rows):
-                yield from _answer_rows(item.names, unpack(item.tensors), item.numbered, batcher)
+                yield from _answer_rows(
+                    item.names, unpack(item.tensors), item.numbered, target, batcher
+                )
             elif isinstance(item, Whole):
                 yield _answer_whole(item, target, batcher)
             elif isinstance(item, Bad):
@@ -59,7 +61,7 @@ def _answer_images(images: list[Image], target: Target, batcher: Batcher) -> Ite
         except (BadRequest, TooLarge) as error:
             return image.name, error
 
-    size = batcher.rows if target.batchable else 1
+    size = batcher.rows if target.batchable else target.step or 1
     for start in range(0, len(images), size):
         decoded = map(decode, images[start : start + size])
         for _, run in groupby(decoded, lambda pair: getattr(pair[1], "shape", None)):
@@ -72,14 +74,17 @@ def _answer_images(images: list[Image], target: Target, batcher: Batcher) -> Ite
                     pixels.append(outcome)
             if names:
                 inputs = {target.image.name: target.image.tensor(np.stack(pixels))}
-                yield from _answer_rows(names, inputs, False, batcher)
+                yield from _answer_rows(names, inputs, False, target.scaled_already, batcher)
 
 
 def _answer_rows(
-    names: list[str], inputs: Tensors, numbered: bool, batcher: Batcher
+    names: list[str], inputs: Tensors, numbered: bool, target: Target, batcher: Batcher
 ) -> Iterator[Outcome]:
     try:
-        outputs = _run(inputs, batcher)
+        if target.step and len(names) < target.step:
+            outputs = _run_padded(inputs, len(names), target.step, target, batcher)
+        else:
+            outputs = _run(target.conform(inputs), batcher)
     except BadRequest as error:
         if len(names) == 1 or not batcher.model.batchable:
             yield from (Bad(name, error.problem) for name in names)
@@ -87,7 +92,7 @@ def _answer_rows(
         half = len(names) // 2
         for start, stop in ((0, half), (half, len(names))):
             part = take_rows(inputs, start, stop)
-            yield from _answer_rows(names[start:stop], part, numbered, batcher)
+            yield from _answer_rows(names[start:stop], part, numbered, target, batcher)
         return
     if row_count(outputs) == len(names):
         yield Rows(names, pack(outputs), numbered)
@@ -108,8 +113,25 @@ def _answer_whole(item: Whole, target: Target, batcher: Batcher) -> Outcome:
     return Rows(names, pack(outputs), rows > 1)
 
 
+def _run_padded(inputs: Tensors, rows: int, size: int, target: Target, batcher: Batcher) -> Tensors:
+    """Fill a fixed batch in two ways; the answers stand only if the filling made no difference."""
+    repeated = {name: array[np.arange(size) % rows] for name, array in inputs.items()}
+    blank = {name: array.copy() for name, array in repeated.items()}
+    for array in blank.values():
+        array[rows:] = array[:1] if array.dtype.kind == "O" else 0 if array.any() else 1
+    first, second = (_run(target.conform(filled), batcher) for filled in (repeated, blank))
+    if row_count(first) == size:
+        first, second = take_rows(first, 0, rows), take_rows(second, 0, rows)
+        if pack(first) == pack(second):
+            return first
+    raise BadInput(
+        f"The model takes {size} rows at a time and mixes them, and only {rows} are left.",
+        f"Give a multiple of {size} good rows.",
+    )
+
+
 def _run(inputs: Tensors, batcher: Batcher) -> Tensors:
-    [outputs] = batcher.run([conform(inputs, batcher.model.signature)])
+    [outputs] = batcher.run([inputs])
     if isinstance(outputs, TensormillError):
         raise outputs
     return outputs

@@ -16,6 +16,8 @@ from tensormill_workers.data.items import Item, Rows, Whole
 from tensormill_workers.data.target import Target
 
 NPY_MAGIC = b"\x93NUMPY"
+TRUTH_KEYS = ("labels", "label", "y", "targets")
+"""Where an `.npz` holds each row's right class."""
 MAX_WHOLE_BYTES = 2 << 30
 """The most that is read at once, from an array that cannot be read by rows."""
 _BLOCK_BYTES = 1 << 20
@@ -71,9 +73,8 @@ def npz_inputs(archive: zipfile.ZipFile, signature: Signature) -> dict[str, str]
         for key in (f"input.{spec.name}", spec.name)
         if key in members
     }
-    if len(members) == 1 and not named:
-        return {UNNAMED: archive.namelist()[0]}
-    return named
+    others = [member for key, member in members.items() if key.lower() not in TRUTH_KEYS]
+    return {UNNAMED: others[0]} if len(others) == 1 and not named else named
 
 
 def read_npz(

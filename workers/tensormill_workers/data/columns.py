@@ -47,12 +47,16 @@ class Layout:
     def find(cls, signature: Signature, header: Sequence[str], titled: bool) -> "Layout | None":
         """Bind by name where the header names every input; else all columns feed the only one."""
         titles, specs = [plain(title) for title in header], signature.required_inputs
+        if not specs:
+            return None
         labelled = [i for i, title in enumerate(titles) if titled and title in NAME_COLUMNS]
         named = {spec: _named_columns(spec, titles) if titled else [] for spec in specs}
         if all(found and row_width(s) in (None, len(found)) for s, found in named.items()):
             used = {index for found in named.values() for index in found}
             return cls(named, next((i for i in labelled if i not in used), None), len(titles))
-        if len(specs) == 1:
+        # With some columns numbered after the input, the others are not its missing ones.
+        numbered = titled and any(_is_numbered(specs[0], title) for title in titles)
+        if len(specs) == 1 and not numbered:
             data = [index for index in range(len(titles)) if index not in labelled]
             if data and row_width(specs[0]) in (None, len(data)):
                 return cls({specs[0]: data}, labelled[-1] if labelled else None, len(titles))
@@ -74,8 +78,29 @@ def _named_columns(spec: TensorSpec, titles: Sequence[str]) -> list[int]:
     pattern = re.compile(re.escape(plain(spec.name)) + r"(?:[_.\[ ]?(\d+)\]?)?")
     if titles.count(plain(spec.name)) == 1 and row_width(spec) == 1:
         return [titles.index(plain(spec.name))]
-    matches = [(pattern.fullmatch(title), index) for index, title in enumerate(titles)]
-    return [index for _, index in sorted((int(m[1] or -1), i) for m, i in matches if m)]
+    matches = list(map(pattern.fullmatch, titles))
+    found = sorted((int(m[1] or -1), index) for index, m in enumerate(matches) if m)
+    numbers = [number for number, _ in found]
+    gapless = not found or numbers == list(range(numbers[0], numbers[0] + len(found)))
+    return [index for _, index in found] if gapless else []
+
+
+def _is_numbered(spec: TensorSpec, title: str) -> bool:
+    return bool(re.fullmatch(re.escape(plain(spec.name)) + r"[_.\[]\d+\]?", title))
+
+
+def names_columns(signature: Signature, header: Sequence[str]) -> bool:
+    """Tell a line that names an input or the rows' names, and so is surely a header."""
+    titles = [plain(title) for title in header]
+    return (
+        (len(titles) > 1 and any(title in NAME_COLUMNS for title in filter(None, titles)))
+        or (not titles[0] and all(titles[1:]))
+        or any(
+            title == plain(spec.name) or _is_numbered(spec, title)
+            for spec in signature.required_inputs
+            for title in titles
+        )
+    )
 
 
 def no_layout(signature: Signature, found: str) -> BadInput:
@@ -134,9 +159,20 @@ def blocks(rows: Iterable[Row], target: Target) -> Iterator[Item]:
     def shapes(row: Row) -> object:
         return None if isinstance(row[1], BadInput) else [(k, v.shape) for k, v in row[1].items()]
 
-    for _, run in groupby(map(typed, rows), shapes):
+    faults: list[Exception] = []
+
+    def until_fault() -> Iterator[Row]:
+        """Hold a fault back until the rows before it are out."""
+        try:
+            yield from map(typed, rows)
+        except Exception as error:
+            faults.append(error)
+
+    for _, run in groupby(until_fault(), shapes):
         while block := list(islice(run, size)):
             good = [values for _, values in block if not isinstance(values, BadInput)]
             if good:
                 yield Rows([name for name, _ in block], pack(join_rows(good)))
             yield from (Bad(n, error.problem) for n, error in block if isinstance(error, BadInput))
+    if faults:
+        raise faults[0]

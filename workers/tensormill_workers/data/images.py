@@ -61,6 +61,11 @@ class ImageInput:
                     "Give it arrays of those shapes.",
                 )
         spec = inputs[0]
+        if preprocess is None and spec.dtype == "int8":
+            raise PreprocessNeeded(
+                f"The model takes {spec}, which cannot hold pixels of 0 to 255.",
+                "Give --preprocess 128/1 if it takes them less 128, as most int8 models do.",
+            )
         if preprocess is None and spec.dtype.startswith("float"):
             raise PreprocessNeeded(
                 f"The model takes {spec}, and does not say how pixels were scaled in training.",
@@ -107,9 +112,7 @@ class ImageInput:
             pixels = pixels[..., 0]
         elif self.channel_axis == 0:
             pixels = pixels.transpose(0, 3, 1, 2)
-        if self.dtype.startswith("float"):
-            return np.ascontiguousarray(pixels, self.dtype)
-        return pixels
+        return np.ascontiguousarray(pixels, self.dtype if "float" in self.dtype else None)
 
 
 def _decode_plain_jpeg(data: bytes) -> Array | None:
@@ -129,23 +132,26 @@ def _decode(data: bytes, mode: str) -> Image.Image:
             f"The image has {image.width}x{image.height} pixels; the limit is {MAX_PIXELS:,}.",
             "Scale it down first.",
         )
+    bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [16])[0]
     image.load()
     tagged = image.info.keys() & {"exif", "xmp", "Raw profile type exif"}
     if tagged and image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode[0] in "IF":
-        image = Image.fromarray(_eight_bit(np.asarray(image)))
+        image = Image.fromarray(_eight_bit(np.asarray(image), bits))
     if image.has_transparency_data and mode != "RGBA":
         image = image.convert("RGBA")  # Dropping alpha keeps the colours, as TensorFlow does.
     return image if image.mode == mode else image.convert(mode)
 
 
-def _eight_bit(values: Array) -> Array:
+def _eight_bit(values: Array, bits: int) -> Array:
     """Pillow would clip deep images at 255."""
     if values.dtype.kind == "f":
         low, high, scaled = 0, 1, np.rint(values * 255)
+    elif values.dtype.kind == "u":
+        low, high, scaled = 0, 2**bits - 1, values >> (bits - 8)
     else:
-        low, high, scaled = 0, 65535, values >> 8
+        raise ValueError("its pixels are signed or 32-bit integers, whose white is unknown")
     if not low <= values.min() <= values.max() <= high:
         raise ValueError(
             f"its {values.dtype.name} values run from {values.min()} to {values.max()}, "

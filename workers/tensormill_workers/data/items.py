@@ -5,6 +5,9 @@ from msgspec import Struct
 from tensormill_shared.errors import Problem
 from tensormill_shared.wire import Packed
 
+INCOMPLETE = "incomplete_file"
+"""The code of an error that cost an unknown number of items."""
+
 
 class Image(Struct, tag=True, array_like=True, gc=False):
     """A picture, still encoded."""

@@ -3,6 +3,7 @@
 import io
 import lzma
 import tarfile
+import tempfile
 import tokenize
 import zipfile
 import zlib
@@ -13,11 +14,11 @@ from typing import IO
 import msgspec
 
 from tensormill_shared.clutter import is_clutter
-from tensormill_shared.errors import BadInput, TensormillError, TooLarge
+from tensormill_shared.errors import BadInput, Problem, TensormillError, TooLarge
 from tensormill_shared.wire import BUNDLE_MAGIC
 from tensormill_workers.data import archives, array_files, json_rows, tables
 from tensormill_workers.data.images import image_format
-from tensormill_workers.data.items import Bad, Image, Item
+from tensormill_workers.data.items import INCOMPLETE, Bad, Image, Item, Rows
 from tensormill_workers.data.target import Target
 
 MAX_NESTING = 4
@@ -59,21 +60,25 @@ class Reader:
         return (Image(name, data),) if image_format(data) else self.read(name, io.BytesIO(data))
 
     def _guarded(self, name: str, stream: IO[bytes], prefix: str, depth: int) -> Iterator[Item]:
+        count = 0
         try:
-            yield from self._by_content(name, stream, prefix, depth)
+            for item in self._by_content(name, stream, prefix, depth):
+                count += len(item.names) if isinstance(item, Rows) else 1
+                yield item
+            return
         except ArchiveTooLarge:
             raise
         except TensormillError as error:
-            yield Bad(name, error.problem)
-        except UnicodeDecodeError:
-            unknown = BadInput(
-                "The file is no JPEG, PNG, WebP, BMP or TIFF image, array, archive or UTF-8 table.",
-                "Save it as one of those; from a spreadsheet, choose CSV UTF-8.",
-            )
-            yield Bad(name, unknown.problem)
+            problem = error.problem
         except _UNREADABLE as error:
-            broken = BadInput(f"The file cannot be read: {error}.", "Save or copy it again.")
-            yield Bad(name, broken.problem)
+            reason = str(error).partition("\n")[0].rstrip(":")
+            problem = BadInput(f"The file cannot be read: {reason}.", "Save it again.").problem
+        if count:
+            cause = (
+                f"Reading stopped after {count:,} items, and the rest are missing. {problem.cause}"
+            )
+            problem = Problem(INCOMPLETE, cause, problem.remedy)
+        yield Bad(name, problem)
 
     def _by_content(self, name: str, stream: IO[bytes], prefix: str, depth: int) -> Iterator[Item]:
         head = stream.read(512)
@@ -91,15 +96,26 @@ class Reader:
                     yield from self._guarded(inner, io.BytesIO(data), f"{inner}/", 1)
         elif head.startswith(b"PK\3\4"):
             with zipfile.ZipFile(stream) as archive:
-                if members := array_files.npz_inputs(archive, self.target.signature):
+                members = array_files.npz_inputs(archive, self.target.signature)
+                if members and not name.lower().endswith(".zip"):
                     self._count(sum(archive.getinfo(path).file_size for path in members.values()))
                     yield from array_files.read_npz(name, archive, members, self.target)
                 elif name.lower().endswith(".npz"):
                     raise _unmatched(archive, self.target)
                 else:
                     yield from self._archive(archives.zip_members(archive), prefix, depth)
-        elif archives.is_tar(head):
+        elif head[257:262] == b"ustar":
             yield from self._archive(archives.tar_members(stream), prefix, depth)
+        elif decompress := archives.decompressor(head):
+            # On disk, where it can be read more than once and its size is known.
+            with decompress(stream) as packed, tempfile.TemporaryFile() as plain:
+                while chunk := packed.read(1 << 20):
+                    self._count(plain.write(chunk))
+                plain.seek(0)
+                if archives.decompressor(plain.read(8)):
+                    raise ValueError("it is compressed twice")
+                plain.seek(0)
+                yield from self._by_content(name, plain, prefix, depth)
         elif json_rows.is_json(head):
             yield from json_rows.read(name, stream, self.target, _read_whole)
         else:

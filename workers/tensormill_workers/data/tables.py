@@ -14,7 +14,17 @@ import numpy as np
 from tensormill_shared.arrays import Array
 from tensormill_shared.errors import BadInput
 from tensormill_shared.signature import Signature, TensorSpec
-from tensormill_workers.data.columns import Layout, Row, blocks, no_layout, shaped
+from tensormill_workers.data.columns import (
+    NAME_COLUMNS,
+    Layout,
+    Row,
+    blocks,
+    names_columns,
+    no_layout,
+    plain,
+    row_width,
+    shaped,
+)
 from tensormill_workers.data.items import Item
 from tensormill_workers.data.target import Target
 
@@ -23,7 +33,8 @@ _OPENING_LINES = 50
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,' \u00a0\u202f]*|[.,]\d+)(e[-+]?\d+)?|true|false", re.I)
 _NO_NUMBER = ("", "nan", "inf", "-inf", "na", "n/a", "#n/a", "null", "none", "-", "?")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MEASURE = re.compile(r"[-+]?([$€£] ?[\d.,]+|[\d.,]+ ?[%$€£])")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass(frozen=True)
@@ -38,9 +49,14 @@ class _Dialect:
 def read_csv(name: str, stream: IO[bytes], target: Target) -> Iterator[Item]:
     lines = text_lines(stream)
     opening = list(islice(lines, _OPENING_LINES))
+    if any("\0" in line for line in opening):
+        raise BadInput(
+            "The file is no JPEG, PNG, WebP, BMP or TIFF image, array, archive or UTF-8 table.",
+            "Save it as one of those; from a spreadsheet, choose CSV UTF-8.",
+        )
     dialect = _detect(opening, target.signature)
     try:
-        rows = islice(_cells(chain(opening, lines), dialect.separator), dialect.skipped, None)
+        rows = islice(_cells(chain(opening, lines), dialect.separator, True), dialect.skipped, None)
         yield from blocks(
             (_row(f"{name}[{index}]", *row, dialect) for index, row in enumerate(rows)), target
         )
@@ -49,7 +65,7 @@ def read_csv(name: str, stream: IO[bytes], target: Target) -> Iterator[Item]:
 
 
 def text_lines(stream: IO[bytes]) -> Iterator[str]:
-    text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
     try:
         while line := text.readline(MAX_LINE_CHARACTERS):
             if len(line) == MAX_LINE_CHARACTERS:
@@ -60,8 +76,10 @@ def text_lines(stream: IO[bytes]) -> Iterator[str]:
             text.detach()  # The stream is the caller's to close.
 
 
-def _cells(lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _cells(
+    lines: Iterator[str], separator: str, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     for cells in reader:
         while cells and not cells[-1].strip():
             cells.pop()
@@ -83,7 +101,9 @@ def _detect(opening: Sequence[str], signature: Signature) -> _Dialect:
         separator, rows = reading
         if wants_text:
             return separator in opening[0] if separator != " " else -1
-        return sum(map(_is_value, chain(*rows[-3:])))
+        return 100 * sum(map(_is_value, chain(*rows[-3:]))) + (
+            separator != " " and len(rows[-1]) > 1
+        )
 
     readings.sort(key=fit, reverse=True)
     for rank, (separator, rows) in enumerate(readings):
@@ -108,33 +128,54 @@ def _find_table(
     for index, cells in enumerate(rows):
         below = rows[index + 1 :]
         layout = Layout.find(signature, cells, titled=True)
-        if layout and below and _is_header(cells, layout, below, wants_text):
+        numbered = _is_numbered_header(cells, layout, below)
+        named = (numbered or not any(map(_is_value, filter(None, cells)))) and names_columns(
+            signature, cells
+        )
+        if layout and (named or numbered or _is_plain_header(cells, layout, below, wants_text)):
             # One cell with a separator in it is several columns that were not split.
-            return (
-                None if re.search(r"[,;|\t]", cells[0]) and len(cells) == 1 else (layout, index + 1)
-            )
+            unsplit = len(cells) == 1 and re.search(r"[,;|\t]", cells[0])
+            return None if unsplit else (layout, index + 1)
+        # Below a header that does not fit, columns must not be taken by their place.
+        need_header = need_header or (named and len(cells) == len(rows[-1]))
         bare = not need_header and all(map(_is_value, cells))
         if bare and (layout := Layout.find(signature, cells, titled=False)):
-            # A bad row above the first good one is still data.
-            while index and 2 * sum(map(_is_value, rows[index - 1])) > len(rows[index - 1]):
+            while index and _is_bad_data(rows[index - 1], layout):
                 index -= 1
             # In a table of one column, a comma that splits a cell is a decimal comma.
             return None if layout.width == 1 < len(rows[index]) else (layout, index)
     return None
 
 
-def _is_header(cells: list[str], layout: Layout, below: list[list[str]], wants_text: bool) -> bool:
+def _is_bad_data(cells: list[str], layout: Layout) -> bool:
+    """Tell a faulty row from a title, above the first good row of a table with no header."""
+    values = sum(_is_value(cell) or bool(_MEASURE.fullmatch(cell)) for cell in cells)
+    return 2 * values > len(cells) or (values > 0 and len(cells) == layout.width)
+
+
+def _is_plain_header(
+    cells: list[str], layout: Layout, below: list[list[str]], wants_text: bool
+) -> bool:
     columns = [index for found in layout.inputs.values() for index in found]
     titles = [cells[index] for index in columns]
-    if not any(map(_is_value, titles)):
-        # Of two lines of words, the upper is a title that happens to have as many cells.
-        first = [below[0][index] for index in columns if index < len(below[0])]
-        return wants_text or (len(below[0]) <= layout.width and any(map(_is_value, first)))
-    # pandas heads unnamed columns 0, 1, 2 and so on.
-    if titles != [str(number) for number in range(len(titles))] or len(titles) < 2:
+    if not below or any(map(_is_value, titles)) or all(map(_MEASURE.fullmatch, titles)):
         return False
-    if layout.name is not None or any(re.search(r"[.,]", cell) for row in below for cell in row):
+    # Of two lines of words, the upper is a title that happens to have as many cells.
+    first = [below[0][index] for index in columns if index < len(below[0])]
+    free = any(row_width(spec) is None for spec in layout.inputs)
+    too_wide = len(below[0]) > layout.width and (layout.width == 1 or free)
+    return wants_text or (not too_wide and any(map(_is_value, first)))
+
+
+def _is_numbered_header(cells: list[str], layout: Layout | None, below: list[list[str]]) -> bool:
+    """pandas heads unnamed columns 0, 1, 2 and so on."""
+    titles = cells[1:] if plain(cells[0]) in NAME_COLUMNS else cells
+    if titles != [str(number) for number in range(len(titles))] or len(cells) < 2 or not below:
+        return False
+    if titles != cells or any(re.search(r"[.,]", cell) for row in below for cell in row):
         return True
+    if layout is None:
+        return False
     raise BadInput(
         "The first row is 0, 1, 2 and so on, which may be a header or data.",
         "Put a header of words above it if it is data, or delete it if it is not.",
@@ -142,13 +183,16 @@ def _is_header(cells: list[str], layout: Layout, below: list[list[str]], wants_t
 
 
 def _has_decimal_comma(values: list[str], separator: str) -> bool:
-    with_comma = [value for value in values if "," in value and _NUMBER.fullmatch(value)]
-    if separator != ";" and with_comma and all(map(_MAYBE_THOUSANDS.fullmatch, with_comma)):
+    """Semicolons come from places where a comma marks decimals, and a point thousands."""
+    numbers = list(filter(_NUMBER.fullmatch, values))
+    with_comma = [value for value in numbers if "," in value]
+    with_point = [value for value in numbers if "." in value and "," not in value]
+    doubtful = with_comma if separator != ";" else [] if with_comma else with_point
+    if doubtful and all(map(_MAYBE_THOUSANDS.fullmatch, doubtful)):
         raise BadInput(
-            f"The comma in {with_comma[0]!r} may mark decimals or thousands.",
-            "Save the numbers with a decimal point and no thousands separator.",
+            f"The mark in {doubtful[0]!r} may stand for decimals or for thousands.",
+            "Save the table with commas between cells, decimal points and no thousands marks.",
         )
-    with_point = [value for value in values if "." in value and "," not in value]
     return len(with_comma) > len(with_point) or (separator == ";" and not with_point)
 
 
@@ -172,6 +216,8 @@ def _row(numbered: str, line: int, cells: list[str], dialect: _Dialect) -> Row:
 
 def _values(cells: list[str], spec: TensorSpec, dialect: _Dialect) -> Array:
     if spec.dtype == "string":
+        if any("\ufffd" in cell for cell in cells):
+            raise BadInput("The text is not UTF-8.", "Save the table as CSV UTF-8.")
         return np.array(cells, dtype=object)
     if not dialect.decimal_comma or "." not in "".join(cells):
         try:
@@ -185,7 +231,7 @@ def _number(cell: str, decimal_comma: bool) -> float:
     text = cell.strip().lower().replace("\u2212", "-")
     if text in ("true", "false"):
         return int(text == "true")
-    if decimal_comma and not re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text):
+    if decimal_comma and not ("." in text and _MAYBE_THOUSANDS.fullmatch(text)):
         text = text.replace(",", ".")
     elif decimal_comma:
         text = "ambiguous"  # 1.234 among decimal commas may be a thousand and more.

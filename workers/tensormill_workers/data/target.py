@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensormill_shared.arrays import fits, match_names, wrong_shape
-from tensormill_shared.preprocess import Preprocess
+import numpy as np
+from msgspec.structs import replace
+
+from tensormill_shared.arrays import Tensors, conform, fits, match_names, wrong_shape
+from tensormill_shared.errors import BadInput
+from tensormill_shared.preprocess import PRESETS, Preprocess
 from tensormill_shared.records import Model
 from tensormill_shared.signature import Signature
 from tensormill_workers.data.images import ImageInput
@@ -19,21 +23,46 @@ class Target:
     batchable: bool
     preprocess: Preprocess | None
     max_unpacked_bytes: int
+    insists: bool = False
+    """The caller asked for `preprocess`, which then may not be passed over."""
 
     @classmethod
     def of(cls, model: Model, preprocess: Preprocess | None, max_unpacked_bytes: int) -> "Target":
         chosen = preprocess or model.preprocess
-        return cls(model.signature, model.batchable, chosen, max_unpacked_bytes)
+        return cls(model.signature, model.batchable, chosen, max_unpacked_bytes, bool(preprocess))
 
     @cached_property
     def image(self) -> ImageInput:
         return ImageInput.of(self.signature, self.preprocess)
 
     @cached_property
+    def scaled_already(self) -> "Target":
+        return Target(self.signature, self.batchable, None, self.max_unpacked_bytes)
+
+    @cached_property
     def step(self) -> int | None:
         """The batch size of a model that takes only one."""
         sizes = {spec.shape[0] if spec.shape else None for spec in self.signature.required_inputs}
         return sizes.pop() if len(sizes) == 1 else None
+
+    def conform(self, tensors: Tensors) -> Tensors:
+        """Fit arrays to the model. An array of `uint8` is pixels, and is scaled as images are."""
+        if self.preprocess and self.preprocess != PRESETS["raw"]:
+            if [array.dtype for array in tensors.values()] == [np.uint8]:
+                return conform(self._scaled(tensors), self.signature)
+            if self.insists:
+                raise BadInput(
+                    "Preprocessing applies to images and uint8 arrays, and this is neither.",
+                    "Leave it out if the values are scaled already, or give them as uint8.",
+                )
+        return conform(tensors, self.signature)
+
+    def _scaled(self, tensors: Tensors) -> Tensors:
+        image, [spec] = self.image, self.signature.required_inputs
+        [pixels] = conform(tensors, Signature((replace(spec, dtype="uint8"),), ())).values()
+        if image.channel_axis is None:
+            return {image.name: image.tensor(pixels[..., np.newaxis])}
+        return {image.name: image.tensor(np.moveaxis(pixels, 1 + image.channel_axis, -1))}
 
     def rows_in(self, shapes: Shapes) -> int | None:
         """Count the rows of arrays that may be cut into blocks; `None` if they must stay whole."""
@@ -43,7 +72,8 @@ class Target:
             return None
         if any(len(spec.shape or ()) != len(shapes[key]) for key, spec in specs.items()):
             return None
-        repeats = self.step and total % self.step == 0 and total > self.step
+        has_rows = all(len(shape) > 1 for shape in shapes.values())
+        repeats = self.step and total != self.step and (has_rows or self.step == 1)
         return total if self.batchable or repeats else None
 
     def check_rows(self, shapes: Shapes) -> None:

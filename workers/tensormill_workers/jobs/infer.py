@@ -10,12 +10,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
-from tensormill_shared.errors import BadInput, TensormillError
+from tensormill_shared.errors import BadInput, TensormillError, TooLarge
 from tensormill_shared.packing import pack, unpack
 from tensormill_shared.specs import InferSpec
 from tensormill_workers.data import spool
 from tensormill_workers.data.answering import answer, located
-from tensormill_workers.data.items import Bad, Image, Item, Outcome, Remote, Rows
+from tensormill_workers.data.items import INCOMPLETE, Bad, Image, Item, Outcome, Remote, Rows
 from tensormill_workers.data.reader import Reader
 from tensormill_workers.data.sources import read_inputs
 from tensormill_workers.data.target import Target
@@ -28,6 +28,8 @@ R = TypeVar("R")
 
 SHARD_ITEMS = 512
 SHARD_BYTES = 32 << 20
+MAX_SHARDS = 50_000
+"""The ledger queues them in one step, during which Redis serves nobody else."""
 _TASK_ITEMS = 32
 _TASK_BYTES = 1 << 20
 _FETCHES_AHEAD = 3
@@ -75,6 +77,8 @@ class _Infer:
         return self._finish(list(_ahead(self._get, (f"{n}.out" for n in range(shards)), 4)))
 
     def _put_shard(self, numbered: tuple[int, list[Item]]) -> int:
+        if numbered[0] >= MAX_SHARDS:
+            raise TooLarge(f"The inputs fill more than {MAX_SHARDS:,} shards.", "Use several jobs.")
         self._put(f"{numbered[0]}.in", numbered[1])
         return 1
 
@@ -123,10 +127,11 @@ class _Infer:
         def outcomes() -> Iterator[Outcome]:
             return chain.from_iterable(map(spool.read, paths))
 
-        good, bad, first_bad = 0, 0, None
+        good, bad, incomplete, first_bad = 0, 0, 0, None
         for outcome in outcomes():
             if isinstance(outcome, Bad):
                 bad, first_bad = bad + 1, first_bad or outcome
+                incomplete += outcome.problem.code == INCOMPLETE
             else:
                 good += len(outcome.names) if isinstance(outcome, Rows) else 1
         if first_bad and not good:
@@ -134,6 +139,7 @@ class _Infer:
         kind, out = self._spec.format or "jsonl", self._context.folder("out")
         WRITERS[kind](outcomes, out / f"results.{kind}")
         summary = {"model": self._model.id, "items": good + bad, "succeeded": good, "failed": bad}
+        summary |= {"incomplete_files": incomplete} if incomplete else {}
         return Done(files=self._bench.catalog.put_folder(out), summary=summary)
 
 

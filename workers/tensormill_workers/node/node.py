@@ -14,7 +14,6 @@ from uuid import uuid4
 from msgspec.structs import replace
 from redis import RedisError
 
-from tensormill_shared import records
 from tensormill_shared.catalog import Catalog
 from tensormill_shared.errors import TensormillError, unexpected
 from tensormill_shared.formats import Role
@@ -22,7 +21,6 @@ from tensormill_shared.ledger import Attempt, Ledger
 from tensormill_shared.ledger.connection import connect
 from tensormill_shared.ledger.roster import Roster
 from tensormill_shared.settings import Settings
-from tensormill_shared.specs import Submission
 from tensormill_shared.status import Worker
 from tensormill_shared.store import open_store
 from tensormill_workers import machine
@@ -132,8 +130,7 @@ class Node:
         elif attempt.part is not None:
             self._insist(lambda: self._ledger.succeed(attempt, None))
         elif self._insist(lambda: self._ledger.seal(attempt)):
-            kind = records.decode(attempt.submission, Submission).spec.kind
-            result = publish(self._catalog, attempt.job, kind, outcome)
+            result = publish(self._catalog, attempt, outcome)
             if result.name:
                 self._insist(self._ledger.announce_models_changed)
             self._insist(lambda: self._ledger.succeed(attempt, result))

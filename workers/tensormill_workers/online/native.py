@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from tensormill_shared.arrays import Tensors, conform
+from tensormill_shared.arrays import Tensors
 from tensormill_shared.errors import BadInput, TensormillError, TooLarge
 from tensormill_shared.online import Answer, Batch, Call
 from tensormill_shared.packing import pack, unpack
@@ -25,7 +25,7 @@ def from_msgpack(call: Call, _: Batch, target: Target) -> Request:
         raise BadInput(f"The body is malformed: {error}.", "See docs/http.md.") from None
     if body.files:
         return Request(_read(body.files, target), _as_msgpack)
-    return Request([conform(unpack(body.tensors), target.signature)], _as_msgpack)
+    return Request([target.conform(unpack(body.tensors))], _as_msgpack)
 
 
 def from_file(call: Call, _: Batch, target: Target) -> Request:

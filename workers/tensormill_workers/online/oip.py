@@ -82,7 +82,7 @@ def decode(call: Call, batch: Batch, target: Target) -> Request:
             f"The body has {len(call.body)} bytes, but its header accounts for {position}.",
             "Check Inference-Header-Content-Length and each binary_data_size.",
         )
-    return Request([conform(tensors, target.signature)], partial(_respond, body, batch))
+    return Request([target.conform(tensors)], partial(_respond, body, batch))
 
 
 def _from_json(tensor: _Input, dtype: str) -> Array:
