@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from tensormill_shared.arrays import Tensors
@@ -80,11 +81,10 @@ def convert(
             model, context
         )
 
-        progress(0.3, "Running the source")
         proof = Proof(subject, samples, context)
         context.cases, context.id_inputs = proof.cases, subject.hints.id_limits
 
-        progress(0.5, f"Converting to {target.value}")
+        progress(0.4, f"Converting to {target.value}, and running the source")
         for step in steps:
             model = implementation(step)(model, context)
 
@@ -96,7 +96,7 @@ def convert(
             tolerance=proof.standard.tolerance,
             outputs=tuple(outputs),
             samples="given" if samples else "generated",
-            sample_rows=sum(rows_of(case.inputs) for case in proof.cases),
+            sample_rows=sum(rows_of(case.inputs) for case in proof.cases()),
             source_bytes=size_of(source),
             model_bytes=size_of(out),
             versions=toolchain(),
@@ -107,7 +107,7 @@ def convert(
             raise failure(report)
         signature = _completed(runtime.signature, subject.signature)
         batchable = not subject.couples_rows and rows_are_independent(
-            runtime, signature, proof.cases, context.id_inputs
+            runtime, signature, proof.cases(), context.id_inputs
         )
         return Conversion(found.format, str(model.relative_to(out)), signature, report, batchable)
 
@@ -123,15 +123,31 @@ def _versions() -> dict[str, str]:
 
 
 def warm_up() -> None:
-    """Pay for imports now, so that the first conversion is as fast as any other."""
-    for module in (
-        "sources.saved_model",
-        "sources.keras2",
-        "sources.keras3",
-        "targets.onnx_export",
-    ):
+    """Pay for imports and first uses now, so that the first conversion is as fast as any other."""
+    import tensorflow as tf
+
+    for module in ("sources.saved_model", "sources.keras2", "sources.keras3"):
         import_module(f"{__package__}.{module}")
-    # These objects live as long as the process, so the collector need not keep visiting them.
+    with tf.Graph().as_default() as graph:
+        tf.nn.softmax(tf.compat.v1.placeholder(tf.float32, [None, 2]) @ tf.eye(2))
+    gc.freeze()  # What is imported lives for good, so the collector need not keep visiting it.
+    for target in (Format.ONNX, Format.TFLITE):
+        with (
+            TemporaryDirectory() as source,
+            TemporaryDirectory() as out,
+            TemporaryDirectory() as scratch,
+        ):
+            Path(source, "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+            convert(
+                Path(source),
+                target,
+                ConvertOptions(),
+                out=Path(out),
+                scratch=Path(scratch),
+                samples=None,
+                progress=lambda *_: None,
+                max_unpacked_bytes=0,
+            )
     gc.freeze()
 
 

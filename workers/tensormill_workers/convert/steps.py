@@ -1,5 +1,6 @@
 """The functions that implement the format graph's edges."""
 
+import gc
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -33,7 +34,7 @@ class Context:
     """Closed when the conversion ends."""
     notes: list[str] = field(default_factory=list)
     """What the user should know about the result."""
-    cases: list[Case] = field(default_factory=list)
+    cases: Callable[[], list[Case]] = list
     """Inputs that the source accepts, for an exporter that must know a rank or a size."""
     id_inputs: Collection[str] = ()
 
@@ -67,3 +68,6 @@ def working(
         error.cause = re.sub(rf"({folders})/?(unpacked-\d+/)?", "", error.cause)
         error.args = (error.cause, error.remedy)
         raise
+    finally:
+        # Graphs and Keras models are reference cycles, which would keep their weights alive.
+        gc.collect()

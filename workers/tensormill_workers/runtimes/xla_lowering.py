@@ -74,11 +74,13 @@ def _tidied(module: Any, result_count: int) -> Any:
     if "res_attrs" in main.attributes:
         del main.attributes["res_attrs"]
 
-    def drop_copy(operation: Any) -> Any:
+    def drop_extensions(operation: Any) -> Any:
+        for name in [name for name in operation.attributes if name.startswith("mhlo.")]:
+            del operation.attributes[name]
         if operation.name == "mhlo.copy":
             operation.results[0].replace_all_uses_with(operation.operands[0])
             operation.erase()
         return ir.WalkResult.ADVANCE
 
-    module.operation.walk(drop_copy)
+    module.operation.walk(drop_extensions)
     return module

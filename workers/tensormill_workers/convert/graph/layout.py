@@ -134,7 +134,7 @@ class _Rewriter:
 
     def _replace(self, node: Node, inputs: list[str], attrs: dict[str, Any]) -> None:
         twin = self._twins[node.output] = self._like(node, inputs, attrs)
-        order = self._body.add_constant(f"{node.name}/to_nchw", np.int32(TO_NCHW))
+        order = self._body.add_constant(f"{node.name}/to_nchw", np.array(TO_NCHW, np.int32))
         node.become("Transpose", [twin, order], T=self._body.dtype(twin))
 
     def _like(self, node: Node, inputs: list[str], attrs: dict[str, Any]) -> str:
@@ -145,7 +145,7 @@ class _Rewriter:
     def _twin(self, tensor: str) -> str:
         if tensor not in self._twins:
             body, name = self._body, tensor.replace(":", "_")
-            inputs = [tensor, body.add_constant(f"{name}/to_nhwc", np.int32(TO_NHWC))]
+            inputs = [tensor, body.add_constant(f"{name}/to_nhwc", np.array(TO_NHWC, np.int32))]
             self._twins[tensor] = body.add(name, "Transpose", inputs, T=body.dtype(tensor)).output
         return self._twins[tensor]
 

@@ -41,7 +41,7 @@ def lists_to_tensors(graph: Body, put: Put) -> None:
 
 def _rewrite(body: Body, start: Node, trail: Trail, put: Put) -> None:
     dtype = tf.as_dtype(start.attrs["element_dtype"].type)
-    shapes = [_item_shape(*place[:2]) for place in [(body, start), *trail.uses]]
+    shapes = [_item_shape(part, node) for part, node, _ in [(body, start, 0), *trail.uses]]
     item = next((shape for shape in shapes if shape is not None), None)
     if item is None and any(node.op == WRITE for _, node, _ in trail.uses):
         return
@@ -50,7 +50,8 @@ def _rewrite(body: Body, start: Node, trail: Trail, put: Put) -> None:
         start.become("Identity", start.inputs[:1], T=dtype)
     else:
         splice(body, start, partial(_empty, item or (), dtype), start.inputs[1:])
-    rules = dict.fromkeys(READS, tf.gather) | {
+    rules: dict[str, Callable[..., Any]] = {
+        **dict.fromkeys(READS, tf.gather),
         WRITE: partial(_write, put, item or ()),
         "TensorListLength": _length,
         "TensorListStack": tf.identity,

@@ -32,6 +32,8 @@ def lower(graph: Body, ops: Iterable[str]) -> None:
 
 def _fake_quant(body: Body, node: Node) -> Replacement:
     """Exporters turn these into integer kernels, which round differently from the source."""
+    low: Any
+    high: Any
     if node.op == "FakeQuantWithMinMaxArgs":
         low, high = np.float32(node.attrs["min"].f), np.float32(node.attrs["max"].f)
     else:
@@ -55,11 +57,19 @@ def _fake_quant(body: Body, node: Node) -> Replacement:
     return quantize
 
 
-def _floor_div(body: Body, node: Node) -> Replacement:
-    """ONNX divides integers toward zero, so the remainder is taken off first."""
+def _floor_division(body: Body, node: Node) -> Replacement:
+    """ONNX divides integers toward zero, where TensorFlow rounds down."""
     if not body.dtype(node.output).is_integer:
         return None
-    return lambda x, y: tf.raw_ops.Div(x=x - tf.math.floormod(x, y), y=y)
+    wants_remainder = node.op == "FloorMod"
+
+    def divide(x: Any, y: Any) -> Any:
+        quotient = tf.raw_ops.Div(x=x, y=y)
+        remainder = x - quotient * y
+        excess = tf.cast((remainder < 0) & (y > 0) | (remainder > 0) & (y < 0), x.dtype)
+        return remainder + excess * y if wants_remainder else quotient - excess
+
+    return divide
 
 
 def _bucketize(body: Body, node: Node) -> Replacement:
@@ -111,6 +121,7 @@ RULES: dict[str, Callable[[Body, Node], Replacement]] = {
     "Bucketize": _bucketize,
     "DenseBincount": _count_by_row,
     "StridedSlice": _slice_then_expand,
-    "FloorDiv": _floor_div,
+    "FloorDiv": _floor_division,
+    "FloorMod": _floor_division,
     "Erfc": lambda body, node: lambda x: 1 - tf.math.erf(x),
 }

@@ -78,7 +78,7 @@ class TfGraph:
         for index, (name, tensor) in enumerate(self.inputs.items()):
             node = self.body.producer(tensor)
             if inputs[index].shape is None:
-                rank = context.cases[0].inputs[name].ndim
+                rank = context.cases()[0].inputs[name].ndim
                 node.attrs["shape"] = attr(tf.TensorShape([None] * rank))
                 context.notes.append(
                     f"The source gives {name!r} no shape, so it has rank {rank}; see --shape."

@@ -116,8 +116,8 @@ class _Reader:
                     node.attrs.pop(key, None)
             elif node.op in CALLS:
                 node.bodies["f"] = [self._function(node.attrs["f"].func.name)]
-            elif node.op == TENSORRT and (name := self._native_segment(node)):
-                node.op, node.bodies["f"] = "PartitionedCall", [self._function(name)]
+            elif node.op == TENSORRT and (segment := self._native_segment(node)):
+                node.op, node.bodies["f"] = "PartitionedCall", [self._function(segment)]
             elif node.op in self._functions and not is_known(node.op):
                 node.bodies["f"] = [self._function(node.op)]
         return body

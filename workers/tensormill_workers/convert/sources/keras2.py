@@ -28,5 +28,6 @@ def open_model(path: Path, context: Context) -> Any:
         return tf_keras.models.load_model(named, compile=False)
 
     # Keras numbers unnamed layers from global counters, and caches graphs.
+    tf_keras.backend.clear_session()
     context.cleanup.callback(tf_keras.backend.clear_session)
     return keras_models.open_model(path, read, context)

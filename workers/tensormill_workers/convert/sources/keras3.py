@@ -24,5 +24,5 @@ def open_model(path: Path, context: Context) -> Any:
         return keras.models.load_model(named, compile=False, safe_mode=True)
 
     # Keras numbers unnamed layers from global counters.
-    context.cleanup.callback(keras.backend.clear_session, free_memory=False)
+    keras.backend.clear_session(free_memory=False)
     return keras_models.open_model(path, read, context)

@@ -143,7 +143,7 @@ class _Captures:
 
     def __init__(self, body: Body, function: Any) -> None:
         variables = {id(variable.handle): variable for variable in function.variables}
-        self._captured = {}
+        self._captured: dict[str, Any] = {}
         consumers = body.consumers()
         names: dict[str, str] = {}
         for outside, inside in function.graph.captures:

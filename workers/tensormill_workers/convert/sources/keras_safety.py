@@ -4,6 +4,8 @@ import builtins
 import json
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ KERAS_PARTS = re.compile(
     r"|regularizers|constraints|dtype_policies|mixed_precision|applications|optimizers|losses"
     r"|metrics|quantizers|backend\.common\.keras_tensor|random\.seed_generator)(\.\w+)*)"
 )
+KERAS_FUNCTIONS = re.compile(r"\.(activations|ops|losses|metrics)\b")
 TENSOR_FUNCTIONS = re.compile(
     r"tensorflow\.python\.(ops\.(gen_)?(array|math|nn|linalg|image|clip|sort|special_math|manip"
     r"|string|bitwise|signal|spectral|ragged|sparse|random|tensor_math|tensor_getitem|embedding"
@@ -104,22 +107,34 @@ def _check_layer(kind: str, config: dict[str, Any], layer: str) -> None:
 
 
 def _check_reference(module: str, name: Any, layer: str) -> None:
-    if module == "builtins" and not hasattr(builtins, str(name)):
+    if module == "builtins" and str(name).isidentifier() and not hasattr(builtins, name):
         return  # Keras files its own activations there.
-    if KERAS_PARTS.fullmatch(module):
-        # A harmless module can still hold a harmful name that it imported.
-        for package in ("keras", "tf_keras"):
-            try:
-                found = getattr(import_module(re.sub(r"^\w+", package, module)), str(name), None)
-            except ImportError:
-                continue
-            if found is not None and not KERAS_PARTS.fullmatch(getattr(found, "__module__", "")):
-                break
-        else:
-            return
-    if module.split(".")[0] in (*sys.stdlib_module_names, "keras", "tf_keras", "tensorflow"):
+    found = list(_resolve(module, str(name))) if KERAS_PARTS.fullmatch(module) else []
+    # A harmless module can still hold a harmful name that it imported.
+    if found and all(map(_is_part_of_a_model, found)):
+        return
+    package = module.partition(".")[0]
+    if (
+        found
+        or package in sys.stdlib_module_names
+        or (package in ("keras", "tf_keras", "tensorflow") and not KERAS_PARTS.fullmatch(module))
+    ):
         raise _unsafe(layer, f"refers to {module}.{name}, which is not a part of a model")
     raise Unsupported(f"Layer {layer!r} needs {module}.{name}, which is not in the file.", REMEDY)
+
+
+def _resolve(module: str, name: str) -> Iterator[Any]:
+    """Yield what the name means to each Keras, since both call themselves keras in their files."""
+    for package in ("keras", "tf_keras"):
+        with suppress(ImportError, AttributeError):
+            yield getattr(import_module(re.sub(r"^\w+", package, module)), name)
+
+
+def _is_part_of_a_model(item: Any) -> bool:
+    home = str(getattr(item, "__module__", ""))
+    return bool(
+        KERAS_PARTS.fullmatch(home) and (isinstance(item, type) or KERAS_FUNCTIONS.search(home))
+    )
 
 
 def _unsafe(layer: str, reason: str) -> UnsafeFile:

@@ -19,7 +19,7 @@ from tensormill_workers.convert.graph.precision import widen
 from tensormill_workers.convert.steps import Context
 from tensormill_workers.convert.targets import tf2onnx_patches
 
-LOWERED = (*FAKE_QUANT, "Bucketize", "Erfc", "FloorDiv")
+LOWERED = (*FAKE_QUANT, "Bucketize", "Erfc", "FloorDiv", "FloorMod")
 REWRITTEN = re.compile(r"Enter|Exit|Switch|Merge|NextIteration|LoopCond|TensorArray\w+|Random\w+")
 """Ops that tf2onnx converts as parts of larger patterns."""
 

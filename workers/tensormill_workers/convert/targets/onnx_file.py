@@ -22,7 +22,7 @@ GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9
 def read(path: Path) -> onnx.ModelProto:
     """Parse the model, leaving any external data unread."""
     try:
-        return onnx.ModelProto.FromString(path.read_bytes())
+        return onnx.load_model_from_string(path.read_bytes())
     except DecodeError as error:
         raise damaged(path, "an ONNX model") from error
 

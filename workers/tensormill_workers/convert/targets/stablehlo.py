@@ -43,9 +43,9 @@ def export_stablehlo(graph: TfGraph, context: Context) -> Path:
 
     specs = graph.signature.required_inputs
     by_row = not graph.state and rows_are_independent(
-        graph.reference, graph.signature, context.cases, context.id_inputs
+        graph.reference, graph.signature, context.cases(), context.id_inputs
     )
-    example = min((case.inputs for case in context.cases), key=rows_of)
+    example = min((case.inputs for case in context.cases()), key=rows_of)
     shapes = tuple(
         (1, *example[s.name].shape[1:]) if by_row else example[s.name].shape for s in specs
     )

@@ -69,7 +69,9 @@ def _finish(
         graph.set_config(None, opset, None)
     main = tfonnx.process_graphs(main, bodies, None, [], [], False, None, tables, names, is_tflite)
     # Catching errors would cost a deep copy of the graph for every optimizer in every round.
-    main = optimizer.optimize_graph(main, catch_errors=False)
+    # Each optimizer would also rewrite every node's protobuf, which only the last step reads.
+    with patch.object(graphs.Graph, "update_proto", lambda *_: None):
+        main = optimizer.optimize_graph(main, catch_errors=False)
     model = main.make_model("", graph_name="model", producer_name="tensormill")
     for node in nested(model, onnx.NodeProto):
         if node.op_type == "Resize" and opset >= 13:
@@ -179,7 +181,7 @@ def _patched() -> Iterator[_Shelf]:
         stack.callback(tf_loader.clear_functions)
         for owner, name, value in [
             (graphs, "numpy_helper", shelf),
-            # The counter behind generated names, so that a model always gives the same bytes.
+            # The counter behind generated names, which would otherwise carry over between jobs.
             (utils, "INTERNAL_NAME", 1),
             (tfonnx, "tensorflow_onnx_mapping", _mapping_or_error),
         ]:

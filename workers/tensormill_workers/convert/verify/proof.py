@@ -1,7 +1,9 @@
 """The verdict on a converted model."""
 
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -20,7 +22,7 @@ from tensormill_workers.runtimes.protocol import Runtime
 
 
 class Proof:
-    """Runs the source at once, and later a converted model on the same inputs."""
+    """Starts the source at once, and later runs a converted model on the same inputs."""
 
     def __init__(
         self, subject: Subject, given: Callable[[Signature], Tensors] | None, context: Context
@@ -35,15 +37,20 @@ class Proof:
         self._source = self._stepped(subject.reference)
         specs = subject.signature.required_inputs
         if given:
-            self.cases = samples.from_given(given(subject.signature), specs, self._source)
+            work = partial(samples.from_given, given(subject.signature), specs, self._source)
         else:
-            self.cases = samples.generate(specs, self._source, subject.hints)
+            work = partial(samples.generate, specs, self._source, subject.hints)
+        # The source runs outside the interpreter's lock, so an exporter can work meanwhile.
+        self._cases = context.cleanup.enter_context(ThreadPoolExecutor(1)).submit(work)
+
+    def cases(self) -> list[samples.Case]:
+        return self._cases.result()
 
     def judge(
         self, model: Runtime, target: Format, path: Path
     ) -> tuple[list[OutputError], str | None]:
         """Return each output's error and, if something is wrong, the first tensor that is."""
-        subject, cases = self._subject, self.cases
+        subject, cases = self._subject, self.cases()
         standards = {
             spec.name: replace(self.standard, slack=subject.slack.get(spec.name, 0))
             for spec in subject.signature.outputs

@@ -81,7 +81,7 @@ def _nearby(source: Runtime, case: Case, is_quantized: bool) -> list[Tensors]:
 
 def _nudged(array: Array, noise: Array) -> Array:
     if array.dtype.kind != "f":
-        return array ^ (noise > 1 - NUDGED_LEVELS).astype(array.dtype)
+        return np.asarray(array ^ (noise > 1 - NUDGED_LEVELS), array.dtype)
     if (array == np.trunc(array)).all():
         # These may be ids, which must still truncate to themselves.
         step = np.minimum(np.abs(array) * (noise + 1) * NUDGE, 0.25) * np.sign(array)

@@ -1,0 +1,92 @@
+"""Calls the converter as a worker would, but in this process."""
+
+import shutil
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tensormill_shared.arrays import UNNAMED, conform
+from tensormill_shared.conversion import ConvertOptions
+from tensormill_shared.formats import TARGETS, Format
+from tensormill_shared.inspection import InspectOptions
+from tensormill_workers import runtimes
+from tensormill_workers.convert import inspect, pipeline
+
+ALL_TARGETS = [target.value for target in TARGETS]
+
+
+@dataclass
+class Converted:
+    target: Format
+    path: Path
+    made: pipeline.Conversion
+
+    @property
+    def notes(self):
+        return " ".join(self.made.report.notes)
+
+    def load(self):
+        return closing(runtimes.load(self.target, self.path, 1))
+
+    def run(self, inputs):
+        """Return the outputs by name; or for a lone array, the only output."""
+        named = inputs if isinstance(inputs, dict) else {UNNAMED: inputs}
+        named = {name: np.asarray(value) for name, value in named.items()}
+        with self.load() as runtime:
+            outputs = runtime.infer(conform(named, runtime.signature))
+        if isinstance(inputs, dict):
+            return outputs
+        [only] = outputs.values()
+        return only
+
+
+class Mill:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def convert(self, source, to="onnx", *, samples=None, max_unpacked_bytes=2**32, **options):
+        upload, out, scratch = self._folders(source)
+        made = pipeline.convert(
+            upload,
+            Format(to),
+            ConvertOptions(**options),
+            out=out,
+            scratch=scratch,
+            samples=samples and (lambda signature: conform(samples, signature)),
+            progress=lambda fraction, message: None,
+            max_unpacked_bytes=max_unpacked_bytes,
+        )
+        # What was published must be enough to run the model.
+        shutil.rmtree(upload)
+        shutil.rmtree(scratch)
+        return Converted(Format(to), out / made.entry, made)
+
+    def inspect(self, source, graph=None, **options):
+        upload, _, scratch = self._folders(source)
+        return inspect.inspect(
+            upload,
+            InspectOptions(**options),
+            graph=graph,
+            scratch=scratch,
+            max_unpacked_bytes=2**32,
+        )
+
+    def _folders(self, source):
+        job = Path(tempfile.mkdtemp(dir=self.folder))
+        folders = upload, _, _ = [job / name for name in ("upload", "out", "scratch")]
+        for folder in folders:
+            folder.mkdir()
+        for file in source.rglob("*") if source.is_dir() else [source]:
+            if file.is_file():
+                copy = upload / (file.relative_to(source) if source.is_dir() else file.name)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+        return folders
+
+
+def relative_error(actual, expected):
+    assert actual.shape == np.shape(expected)
+    return float(np.abs(actual - expected).max() / np.abs(expected).max())
