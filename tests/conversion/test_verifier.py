@@ -118,6 +118,22 @@ def test_a_model_that_cannot_be_checked_is_not_published(mill, tmp_path, functio
         mill.convert(saved_model(tmp_path, function, floats(None, 2)))
 
 
+def test_a_model_that_decodes_its_input_gets_encoded_samples(mill, tmp_path):
+    def serve(examples):
+        features = {
+            "size": tf.io.FixedLenFeature([2], tf.float32),
+            "photo": tf.io.FixedLenFeature([], tf.string),
+        }
+        parsed = tf.io.parse_example(examples, features)
+        return parsed["size"] * tf.reduce_mean(
+            tf.cast(tf.io.decode_jpeg(parsed["photo"][0]), tf.float32)
+        )
+
+    saved_model(tmp_path, serve, tf.TensorSpec([None], tf.string, "examples"))
+    report = mill.convert(tmp_path, "frozen").made.report
+    assert (report.passed, report.sample_rows, report.notes) == (True, 22, ())
+
+
 def test_given_samples_are_used_and_bounded(mill, data):
     tokens = np.random.default_rng(0).integers(0, 12_278, (5000, 40))
     report = mill.convert(data / "text_lstm.zip", samples={"embedding_input": tokens}).made.report

@@ -1,5 +1,6 @@
 """Running a TensorFlow graph in a session of its own."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,4 +71,5 @@ def reason(error: Any) -> str:
     paragraphs = error.message.split("Original stack trace")[0].split("\n")
     lines = [line for line in paragraphs if line.strip() and not line.startswith("  ")]
     noise = ("Graph execution error", "Detected at node")
-    return " ".join(line for line in lines if not line.startswith(noise))
+    text = " ".join(line for line in lines if not line.startswith(noise))
+    return re.sub(r"\{\{function_node [^}]*\}\} ?", "", text)

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensormill_shared.arrays import Tensors
+from tensormill_workers.convert.graph.encoded import encoded_samples
 from tensormill_workers.convert.graph.ir import V1_CONTROL_FLOW, Body, Node, node_name
 from tensormill_workers.convert.graph.model import TfGraph, open_session
 from tensormill_workers.convert.graph.precision import uses
@@ -18,6 +19,7 @@ from tensormill_workers.convert.verify.subjects import Subject
 RANDOM = re.compile(r"Random\w+|TruncatedNormal|Multinomial")
 SATURATING = ("Softmax", "Sigmoid", "Tanh", "ArgMax")
 RESHAPING = ("Reshape", "Squeeze", "ExpandDims", "Transpose", "Cast")
+LAST_OPS = 4
 MAX_KEYS = 200
 SIGMOID_ROUNDING = 2**-22
 """Runtimes compute a sigmoid as one half plus a polynomial, so tiny results are mere rounding."""
@@ -28,6 +30,7 @@ def describe(graph: TfGraph, context: Context) -> Subject:
     hints = Hints(
         id_limits(_links(graph), graph.inputs),
         [key for keys in graph.keys for key in keys[:: len(keys) // MAX_KEYS + 1].tolist()],
+        encoded_samples(body),
         any(RANDOM.fullmatch(node.op) for part in body.walk() for node in part.nodes.values()),
     )
     slack = {name: SIGMOID_ROUNDING for name, t in graph.outputs.items() if _is_sigmoid(body, t)}
@@ -57,8 +60,11 @@ def _before_saturation(body: Body, tensor: str) -> list[str]:
     while node.op in SATURATING + RESHAPING:
         source = body.origin(node.inputs[0])
         if node.op in SATURATING and source.op not in SATURATING:
-            # An exporter may have fused the last op with the one before it.
-            return [body.origin(t).output for t in (*source.inputs[:1], source.output)]
+            # An exporter may have fused or renamed the last few ops.
+            chain = [source]
+            while len(chain) < LAST_OPS and chain[-1].inputs:
+                chain.append(body.origin(chain[-1].inputs[0]))
+            return [link.output for link in chain]
         node = source
     return []
 

@@ -76,6 +76,8 @@ def _unsupported(message: str, body: Body) -> Unsupported:
     for op in re.findall(r"No registered '(\w+)' OpKernel", message):
         for _, node in body.everywhere(op):
             return Unsupported(f"Node {node.name!r} uses the op {op}, which XLA lacks.", REMEDY)
-    reason = re.split(r"The op is created at|Stack trace|\n\s*File ", message)[0]
+    reason = re.split(r"The op is created at|Stack trace|Python Code Location|\n\s*File ", message)[
+        0
+    ]
     reason = reason.removeprefix("Failed getting HLO text: ")
     return Unsupported(f"XLA cannot lower the model: {' '.join(reason.split())[:400]}", REMEDY)

@@ -26,6 +26,8 @@ QUANTIZED = Precision("8-bit integers", tolerance=5e-2, noise=5e-2)
 
 MIN_VALUES = 16
 """A batch or a channel with fewer values than this says too little about its own scale."""
+SMALLEST_SCALE = 1e-30
+"""Near the end of float32, runtimes differ in what they flush to zero."""
 MAX_SLACK = 0.05
 MAX_TIE_SHARE = 0.01
 
@@ -87,7 +89,7 @@ def _compare_amounts(name: str, answers: Sequence[Answer], standard: Standard) -
     whole = max(float(np.abs(array).max()) for array in finite)
     if answers[0].expected.dtype.kind == "i":  # Levels are offset by a zero point.
         whole = max(whole, *(float(np.ptp(array)) for array in finite))
-    floor = whole * min(1, standard.precision.noise / tolerance) or float(np.finfo(np.float32).tiny)
+    floor = max(whole * min(1, standard.precision.noise / tolerance), SMALLEST_SCALE)
     channels = _channel_ranges(finite)
     error = largest = 0.0
     for answer, values in zip(answers, finite, strict=True):

@@ -30,6 +30,8 @@ class Hints:
     """By input name."""
     keys: list[bytes | int] = field(default_factory=list)
     """What the model's lookup tables know."""
+    encoded: list[bytes] = field(default_factory=list)
+    """What to give for text, where the model decodes it."""
     is_random: bool = False
     """The graph draws random numbers, although an input may switch that off."""
 

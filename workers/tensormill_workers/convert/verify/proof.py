@@ -17,7 +17,7 @@ from tensormill_workers.convert.steps import Context
 from tensormill_workers.convert.verify import inside, samples
 from tensormill_workers.convert.verify.compare import FLOAT32, Standard, is_telling
 from tensormill_workers.convert.verify.subjects import Subject
-from tensormill_workers.convert.verify.verifier import Chained, verify
+from tensormill_workers.convert.verify.verifier import REJECTED, Chained, verify
 from tensormill_workers.runtimes.protocol import Runtime
 
 
@@ -90,8 +90,9 @@ def failure(report: Report) -> VerificationFailed:
 
     faults = "; ".join([fault(output) for output in report.outputs if not output.passed][:5])
     where = report.first_divergence
+    rejections = (note for note in report.notes if note.startswith(REJECTED))
     return VerificationFailed(
-        f"The converted model differs from its source: {faults}."
+        next(rejections, f"The converted model differs from its source: {faults}.")
         + (f" The first tensor that diverges is {where!r}." if where else ""),
         "Try another target or --opset, check on real --samples, or allow it with --max-error.",
         details={"report": msgspec.to_builtins(report)},

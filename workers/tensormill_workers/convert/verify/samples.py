@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from tensormill_workers.runtimes.protocol import Runtime
 SEED = 20270102
 LARGE_ROW = 20_000
 """From this many values in a row, a few rows say as much as many, and cost far less."""
+MAX_VALUES = 2**25
+MAX_TEXTS = 2**12
 MAX_GIVEN_ROWS = 256
 MAX_GIVEN_VALUES = 2**22
 
@@ -25,6 +27,7 @@ IMAGE_SIZES = [(64, 96), (224, 256), (299, 299), (512, 512), (28, 28)]
 LENGTHS = [(7, 12), (2, 3), (64, 128), (1024, 2048), (16_000, 16_000)]
 INTEGERS = [(-100, 100), (1, 10), (1, 5), (0, 2), (1, 2), (0, 1)]
 RANKS = [1, 2, 3, 4, 0]
+MAX_CHOICES = 90
 SCALARS = [None, 1.0, 0.0]
 WORDS: list[bytes | int] = [b"", b"cat", b"Two words", "naïve".encode(), b"42"]
 
@@ -63,7 +66,11 @@ def generate(specs: list[TensorSpec], source: Runtime, hints: Hints) -> list[Cas
         cases = []
         for floats in dict.fromkeys([spread, "unit"]):
             draw = _Draw(generator, hints, choices, floats)
-            inputs = {spec.name: draw.array(spec, rows, turn) for spec in specs}
+            shapes = {spec: draw.shape(spec, rows, turn) for spec in specs}
+            if any(_is_excessive(spec, shape) for spec, shape in shapes.items()):
+                complaints.append("Its inputs would be too large.")
+                break
+            inputs = {spec.name: draw.array(spec, shape) for spec, shape in shapes.items()}
             try:
                 cases.append(Case(inputs, source.infer(inputs)))
             except BadInput as error:
@@ -74,7 +81,7 @@ def generate(specs: list[TensorSpec], source: Runtime, hints: Hints) -> list[Cas
         return max(cases, key=_finite_share, default=None)
 
     partial: list[Case] = []
-    for choices in _choices(specs, hints):
+    for choices in islice(_choices(specs, hints), MAX_CHOICES):
         found: list[Case] = []
         for turn, (rows, spread) in plans:
             if case := attempt(choices, turn, rows, spread):
@@ -144,17 +151,15 @@ class _Draw:
     choices: _Choices
     floats: str
 
-    def array(self, spec: TensorSpec, rows: int, turn: int) -> Array:
-        shape = self._shape(spec, rows, turn)
+    def array(self, spec: TensorSpec, shape: list[int]) -> Array:
         if spec.dtype == "string":
             known = [key for key in self.hints.keys if isinstance(key, bytes)]
-            return self._pick(np.array(known + WORDS, dtype=object), shape)
+            return self._pick(np.array(self.hints.encoded or known + WORDS, dtype=object), shape)
         return np.asarray(self._numbers(spec, shape)).astype(spec.dtype)
 
-    def _shape(self, spec: TensorSpec, rows: int, turn: int) -> list[int]:
+    def shape(self, spec: TensorSpec, rows: int, turn: int) -> list[int]:
         shape = spec.shape
         if shape is None:
-            # Beside inputs that have shapes, one without is usually a setting such as keep_prob.
             is_setting = self.choices.scalar is not None and re.search("keep|drop|rate", spec.name)
             shape = () if is_setting else (None,) * self.choices.rank
         sizes = self.choices.image if len(shape) >= 4 else self.choices.lengths
@@ -200,6 +205,11 @@ class _Draw:
                 count = self.generator.integers(1, ids.shape[1])
                 ids[row, slice(-count, None) if row % 4 == 1 else slice(count)] = 0
         return ids
+
+
+def _is_excessive(spec: TensorSpec, shape: list[int]) -> bool:
+    is_free = spec.shape is None or None in spec.shape[1:]
+    return is_free and math.prod(shape) > (MAX_TEXTS if spec.dtype == "string" else MAX_VALUES)
 
 
 def _finite_share(case: Case) -> float:

@@ -13,6 +13,7 @@ from tensormill_workers.convert.verify.compare import QUANTIZED, Answer, Standar
 from tensormill_workers.convert.verify.samples import SEED, Case
 from tensormill_workers.runtimes.protocol import Runtime
 
+REJECTED = "The converted model failed on an input that its source takes."
 NUDGE = 1e-5
 NUDGED_LEVELS = 0.02
 """Twice the share of a quantized input's values that move by one level."""
@@ -31,7 +32,7 @@ def verify(
     try:
         results = [model.infer(case.inputs) for case in cases]
     except BadInput as error:
-        notes.append(f"The converted model failed on an input that its source takes. {error.cause}")
+        notes.append(f"{REJECTED} {error.cause}")
         return [OutputError(name, None, None, passed=False) for name in names]
     answers = {
         name: [Answer(c.expected[name], r[name]) for c, r in zip(cases, results, strict=True)]
