@@ -85,10 +85,10 @@ class _Network:
         state = op("Add", self._rows(tokens, ids), self._rows(self._table(gpt.positions), places))
         state = self._by_token(state)
         for layer, block in enumerate(gpt.blocks):
-            qkv = self._linear(self._norm(state, block.attention_norm), block.qkv)
+            qkv = self._linear(state, block.qkv, after=block.attention_norm)
             attended = self._attention(layer, block, op("Reshape", qkv, batched), last, longest)
             state = op("Add", state, self._linear(self._by_token(attended), block.attention_out))
-            inner = self._linear(self._norm(state, block.feed_forward_norm), block.up)
+            inner = self._linear(state, block.up, after=block.feed_forward_norm)
             state = op("Add", state, self._linear(self._activation(inner), block.down))
 
         end = constant([gpt.context])
@@ -131,13 +131,15 @@ class _Network:
         gain, bias = self._vector(norm.gain), self._vector(norm.bias)
         return self._op("LayerNormalization", x, gain, bias, epsilon=self._gpt.epsilon)
 
-    def _linear(self, x: str, linear: Linear) -> str:
+    def _linear(self, x: str, linear: Linear, after: Norm | None = None) -> str:
         graph, name = self._graph, linear.matrix.name
+        x = self._norm(x, after) if after else x
         if linear.scale and self._precision in (None, "int8"):
             kept = int8.Quantized(linear.matrix.read(), linear.scale.floats())
             product = int8.multiply(graph, x, name, kept, self._digits)
         elif self._precision == "int8":
-            product = int8.multiply(graph, x, name, int8.quantize(linear.floats()), self._digits)
+            rounded = int8.quantize(linear.floats(), after)
+            product = int8.multiply(graph, x, name, rounded, self._digits)
         else:
             matrix = self._stored(name, linear.floats().T, half=self._precision == "fp16")
             product = self._op("MatMul", x, graph.cast(matrix, "float32"))
@@ -152,8 +154,7 @@ class _Network:
         matrix = gpt.head.floats()
         mean = matrix.mean(axis=0)
         matrix -= mean
-        norm = gpt.final_norm
-        rounded = int8.quantize(matrix, np.hypot(norm.gain.floats(), norm.bias.floats()))
+        rounded = int8.quantize(matrix, after=gpt.final_norm)
         offsets = int8.multiply(graph, x, "head.offsets", rounded, self._digits)
         common = op("MatMul", x, graph.weight("head.mean", mean[:, np.newaxis]))
         rough = op("Add", offsets, common)

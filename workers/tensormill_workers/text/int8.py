@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensormill_shared.arrays import Array
+from tensormill_workers.text.gpt import Norm
 from tensormill_workers.text.onnx_writer import ONNX_RUNTIME, Writer
 
 BASE = 128
@@ -32,14 +33,20 @@ class Quantized:
     column_scale: Array | None = None
 
 
-def quantize(matrix: Array, importance: Array | float = 1.0) -> Quantized:
-    """Round an (out, in) matrix, which is overwritten; `importance` is each input's usual size."""
-    # A few large columns would otherwise set the step for all the others.
-    columns = np.sqrt(_peaks(matrix, axis=0) / (importance + TINY)).astype(np.float32)
+def quantize(matrix: Array, after: Norm | None) -> Quantized:
+    """Round an (out, in) matrix, which is overwritten; `after` is the norm that feeds it."""
+    # Larger inputs magnify their column's rounding, so they earn finer steps.
+    importance = np.hypot(after.gain.floats(), after.bias.floats()) if after else np.ones(1)
+    importance = np.maximum(importance, importance.mean() / 100) + TINY
+    sizes = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) + TINY
+    matrix /= sizes[:, np.newaxis]
+    # A few columns that stand out in their rows would otherwise set the step for all the others.
+    columns = np.sqrt(_peaks(matrix, axis=0) / importance).astype(np.float32)
+    columns /= columns.max()
     matrix /= columns
     rows = _peaks(matrix, axis=1) / 127
     matrix /= rows[:, np.newaxis]
-    return Quantized(np.rint(matrix, out=matrix).astype(np.int8), rows, columns)
+    return Quantized(np.rint(matrix, out=matrix).astype(np.int8), rows * sizes, columns)
 
 
 def _peaks(matrix: Array, axis: int) -> Array:

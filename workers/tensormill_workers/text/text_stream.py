@@ -13,7 +13,7 @@ class TextStream:
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str]) -> None:
         self._tokenizer = tokenizer
         self._stops = stops
-        self._read = list(prompt[-LOOKBACK:])
+        self._read = self._recent(prompt)
         self._unread: list[int] = []
         self._held = ""
         self.text = ""
@@ -30,7 +30,7 @@ class TextStream:
         # A prompt of ids may end inside a character, which the new tokens then complete.
         known = before if whole.startswith(before) else before.rstrip(INCOMPLETE)
         self._held += whole[len(known) :]
-        self._read, self._unread = (self._read + self._unread)[-LOOKBACK:], []
+        self._read, self._unread = self._recent(self._read + self._unread), []
 
         found = [place for stop in self._stops if (place := self._held.find(stop)) >= 0]
         self.stopped = bool(found)
@@ -38,6 +38,12 @@ class TextStream:
         certain, self._held = self._held[:end], self._held[end:]
         self.text += certain
         return certain
+
+    def _recent(self, tokens: Sequence[int]) -> list[int]:
+        """Return the last few tokens, from a character's start: a cut one spoils its neighbours."""
+        last, decode = list(tokens[-LOOKBACK:]), self._tokenizer.decode
+        endings = (last[start:] for start in range(len(last)))
+        return next((part for part in endings if not decode(part).startswith(INCOMPLETE)), last)
 
     def _possible_stop(self) -> int:
         """Return where the held text's ending could be the start of a stop text."""

@@ -7,7 +7,7 @@ import numpy as np
 from tensormill_shared.arrays import Array, Tensors, conform
 from tensormill_shared.conversion import OutputError
 from tensormill_shared.errors import BadInput
-from tensormill_workers.convert.verify.compare import FLOAT32, Answer, Precision, Standard, compare
+from tensormill_workers.convert.verify.compare import Answer, Standard, compare
 from tensormill_workers.convert.verify.samples import SEED
 from tensormill_workers.runtimes.protocol import Runtime
 from tensormill_workers.text.gpt import Gpt
@@ -16,10 +16,8 @@ from tensormill_workers.text.reference import Reference
 from tensormill_workers.text.runtime import GptRuntime
 from tensormill_workers.text.tokenizer import Tokenizer
 
-BUDGETS = {
-    "fp16": Precision("float16 weights", tolerance=5e-3, noise=5e-3),
-    "int8": Precision("int8 weights", tolerance=5e-2, noise=5e-2),
-}
+BUDGETS = {"fp16": 5e-3, "int8": 5e-2}
+"""For rounded weights. Any other form is held to the strict default."""
 CACHED = "logits, decoded with the cache"
 LENGTH = 32
 CACHED_STEPS = 4
@@ -69,21 +67,22 @@ def prove(
         ids = _spread(gpt, conform(samples, reference.signature)[INPUT_IDS])
     expected = reference.infer({INPUT_IDS: ids})[LOGITS]
     actual = model.infer({INPUT_IDS: ids})[LOGITS]
-    pairs = {LOGITS: (expected, actual)}
+    answers = {LOGITS: Answer(expected, actual)}
     if isinstance(model, GptRuntime):
-        pairs[CACHED] = _decoded(model, ids[:CACHED_ROWS], expected)
+        answers[CACHED] = _decoded(model, ids[:CACHED_ROWS], expected)
 
-    standard = Standard(BUDGETS.get(precision or "", FLOAT32), max_error)
-    if standard.precision is not FLOAT32:
-        # GPT-2's logits share an offset of about -100, which changes no probability and would
-        # make any error look small.
-        pairs = {name: (_centred(a), _centred(b)) for name, (a, b) in pairs.items()}
-    outputs = tuple(compare(name, [Answer(*pair)], standard) for name, pair in pairs.items())
+    budget = BUDGETS.get(precision or "")
+    strict = Standard(max_error=max_error)
+    tolerance = max_error or budget or strict.tolerance
+    outputs = tuple(
+        _compare_rounded(name, answer, tolerance) if budget else compare(name, [answer], strict)
+        for name, answer in answers.items()
+    )
     agreement = 0.0
     if actual.shape == expected.shape:
         agreement = float((actual.argmax(-1) == expected.argmax(-1)).mean())
     notes.append(f"The likeliest next token is the same at {agreement:.1%} of {ids.size} places.")
-    return Proof(standard.tolerance, outputs, len(ids), agreement)
+    return Proof(tolerance, outputs, len(ids), agreement)
 
 
 def _generated(gpt: Gpt, tokenizer: Tokenizer | None) -> Array:
@@ -107,7 +106,7 @@ def _spread(gpt: Gpt, ids: Array) -> Array:
     return np.asarray(ids[np.linspace(0, len(ids) - 1, count).round().astype(int)])
 
 
-def _decoded(model: GptRuntime, ids: Array, expected: Array) -> tuple[Array, Array]:
+def _decoded(model: GptRuntime, ids: Array, expected: Array) -> Answer:
     """Start each row from a prefix of another length, and feed it the tokens that follow."""
     rows, length = np.arange(len(ids)), ids.shape[1]
     steps = min(CACHED_STEPS, length - 1)
@@ -116,8 +115,20 @@ def _decoded(model: GptRuntime, ids: Array, expected: Array) -> tuple[Array, Arr
     logits = [np.stack([batch.add(ids[row, : prefixes[row]]) for row in rows])]
     logits += [batch.advance(ids[rows, prefixes + step]) for step in range(steps)]
     wanted = [expected[rows, prefixes - 1 + step] for step in range(steps + 1)]
-    return np.stack(wanted), np.stack(logits)
+    return Answer(np.stack(wanted, axis=1), np.stack(logits, axis=1))
 
 
-def _centred(logits: Array) -> Array:
-    return np.asarray(logits - logits.mean(-1, keepdims=True))
+def _compare_rounded(name: str, answer: Answer, tolerance: float) -> OutputError:
+    """Return the worst row's relative L2 error.
+
+    A model has a few places where any small change is magnified, so the largest single difference
+    tells more about the text than about the weights.
+    """
+    if answer.actual.shape != answer.expected.shape or not np.isfinite(answer.actual).all():
+        return OutputError(name, None, None, passed=False)
+    difference = answer.actual - answer.expected
+    # GPT-2's logits share an offset of about -100, which changes no probability and would make
+    # any error look small. A variance leaves it out.
+    noise, signal = (values.var(axis=-1).sum(axis=-1) for values in (difference, answer.expected))
+    error = float(np.sqrt(noise / np.maximum(signal, np.finfo(np.float32).tiny)).max())
+    return OutputError(name, error, float(np.abs(difference).max()), error <= tolerance)
