@@ -82,6 +82,8 @@ def show_model(model: "Model", output: str | None = None, **extra: object) -> No
 @click.command()
 @click.argument("source")
 @signature_option
+@click.option("--nodes", is_flag=True, help="List every node.")
+@click.option("--filter", metavar="TEXT", help="List the nodes whose name or op contains this.")
 @click.option("--graph", metavar="OUT.json", help="Write the op graph to this file.")
 @common.json_option
 def inspect(source: str, **options: Any) -> None:
