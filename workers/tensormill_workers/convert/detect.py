@@ -1,6 +1,8 @@
 """Finding the one model in whatever a user uploaded."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from tensormill_shared.errors import BadRequest, CorruptFile, UnknownFormat, Uns
 from tensormill_shared.formats import Format
 from tensormill_workers.convert import archives
 from tensormill_workers.convert.sniff import HDF5_MAGIC, head_of, sniff
+from tensormill_workers.convert.steps import Context
 
 MAX_NESTING = 4
 KNOWN = "a SavedModel, Keras file, frozen graph, TF1 checkpoint, ONNX or TFLite model"
@@ -22,8 +25,8 @@ class Found:
     """Where the user would say that it is."""
 
 
-def find_model(upload: Path, scratch: Path, max_unpacked_bytes: int, notes: list[str]) -> Found:
-    search = _Search(scratch, archives.Unpacker(max_unpacked_bytes))
+def find_model(upload: Path, context: Context) -> Found:
+    search = _Search(context.scratch, archives.Unpacker(context.max_unpacked_bytes))
     search.visit(upload, "", depth=0)
     models = [m for m in search.models if not any(_is_by_product(m, of) for of in search.models)]
     if not models:
@@ -37,8 +40,20 @@ def find_model(upload: Path, scratch: Path, max_unpacked_bytes: int, notes: list
         )
     newest = max(models, key=lambda model: [int(n) for n in re.findall(r"\d+", model.label)])
     if len(models) > 1:
-        notes.append(f"Took {newest.label}, the newest of {len(models)} versions.")
+        context.notes.append(f"Took {newest.label}, the newest of {len(models)} versions.")
     return newest
+
+
+@contextmanager
+def reading(found: Found) -> Iterator[None]:
+    """A file can parse and still lack the attributes, inputs or types that its ops need."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        raise CorruptFile(
+            f"{found.label} is not a well-formed model: {repr(error)[:300]}",
+            "Copy or export it again.",
+        ) from error
 
 
 def size_of(folder: Path) -> int:

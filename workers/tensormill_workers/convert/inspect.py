@@ -12,7 +12,7 @@ from tensormill_shared.conversion import ConvertOptions
 from tensormill_shared.errors import BadRequest
 from tensormill_shared.formats import TARGETS, Format, routes
 from tensormill_shared.inspection import MAX_ROWS, Inspection, InspectOptions, NodeSummary
-from tensormill_workers.convert.detect import Found, find_model, size_of
+from tensormill_workers.convert.detect import Found, find_model, reading, size_of
 from tensormill_workers.convert.inspection import op_graph
 from tensormill_workers.convert.inspection.op_graph import Operation, Survey
 from tensormill_workers.convert.steps import Context, working
@@ -31,11 +31,12 @@ def inspect(
     """Describe the model in the folder `source`, and write its op graph to `graph` if given."""
     loading = ConvertOptions(signature=options.signature)
     with working(loading, source, scratch, scratch, max_unpacked_bytes) as context:
-        found = find_model(source, scratch, max_unpacked_bytes, context.notes)
+        found = find_model(source, context)
         notes = list(context.notes)
         if options.signature and found.format is not Format.SAVED_MODEL:
             raise BadRequest("Only a SavedModel has signatures to choose from.", "Leave it out.")
-        survey = _survey(found, context)
+        with reading(found):
+            survey = _survey(found, context)
     if graph:
         graph.write_bytes(msgspec.json.format(msgspec.json.encode(survey.graph), indent=1))
 

@@ -16,8 +16,8 @@ from tensormill_shared.errors import BadRequest
 from tensormill_shared.formats import Format, route
 from tensormill_shared.signature import Signature
 from tensormill_workers import runtimes
-from tensormill_workers.convert.detect import find_model, size_of
-from tensormill_workers.convert.steps import THREADS, implementation, working
+from tensormill_workers.convert.detect import find_model, reading, size_of
+from tensormill_workers.convert.steps import THREADS, Context, implementation, working
 from tensormill_workers.convert.verify.batching import rows_are_independent
 from tensormill_workers.convert.verify.proof import Proof, failure
 from tensormill_workers.convert.verify.samples import rows_of
@@ -69,47 +69,58 @@ def convert(
 ) -> Conversion:
     """Write the model in the folder `source` to `out` as `target`, or raise; never unverified."""
     with working(options, source, out, scratch, max_unpacked_bytes) as context:
-        found = find_model(source, scratch, max_unpacked_bytes, context.notes)
-        steps = route(found.format, target)
-        _check_options(options, found.format, target, [step.target for step in steps])
-        progress(0.05, f"Loading {found.label} ({found.format.value})")
-        model: Any = found.path
-        kind = found.format
-        if steps[0].target is Format.TF_GRAPH:
+        return _convert(source, target, samples, progress, context)
+
+
+def _convert(
+    source: Path,
+    target: Format,
+    samples: Callable[[Signature], Tensors] | None,
+    progress: Progress,
+    context: Context,
+) -> Conversion:
+    found = find_model(source, context)
+    steps = route(found.format, target)
+    _check_options(context.options, found.format, target, [step.target for step in steps])
+    progress(0.05, f"Loading {found.label} ({found.format.value})")
+    model: Any = found.path
+    kind = found.format
+    if steps[0].target is Format.TF_GRAPH:
+        with reading(found):
             model, kind = implementation(steps.pop(0))(model, context), Format.TF_GRAPH
-        subject: Subject = import_module(f"{__package__}.{DESCRIBERS[kind]}").describe(
-            model, context
-        )
+    subject: Subject = import_module(f"{__package__}.{DESCRIBERS[kind]}").describe(model, context)
 
-        proof = Proof(subject, samples, context)
-        context.cases, context.id_inputs = proof.cases, subject.hints.id_limits
+    proof = Proof(subject, samples, context)
+    context.cases, context.id_inputs = proof.cases, subject.hints.id_limits
 
-        progress(0.4, f"Converting to {target.value}, and running the source")
-        for step in steps:
-            model = implementation(step)(model, context)
+    progress(0.4, f"Converting to {target.value}, and running the source")
+    for step in steps:
+        model = implementation(step)(model, context)
 
-        progress(0.8, "Comparing the result with its source")
-        runtime = context.cleanup.enter_context(closing(runtimes.load(target, model, THREADS)))
-        outputs, first_divergence = proof.judge(runtime, target, model)
-        report = Report(
-            passed=all(output.passed for output in outputs),
-            tolerance=proof.standard.tolerance,
-            outputs=tuple(outputs),
-            samples="given" if samples else "generated",
-            sample_rows=sum(rows_of(case.inputs) for case in proof.cases()),
-            source_bytes=size_of(source),
-            model_bytes=size_of(out),
-            versions=toolchain(),
-            notes=tuple(context.notes),
-            first_divergence=first_divergence,
-        )
-        if not report.passed:
-            raise failure(report)
-        signature = _completed(runtime.signature, subject.signature)
-        batchable = not subject.couples_rows and rows_are_independent(
-            runtime, signature, proof.cases(), context.id_inputs
-        )
-        return Conversion(found.format, str(model.relative_to(out)), signature, report, batchable)
+    progress(0.8, "Comparing the result with its source")
+    runtime = context.cleanup.enter_context(closing(runtimes.load(target, model, THREADS)))
+    outputs, first_divergence = proof.judge(runtime, target, model)
+    report = Report(
+        passed=all(output.passed for output in outputs),
+        tolerance=proof.standard.tolerance,
+        outputs=tuple(outputs),
+        samples="given" if samples else "generated",
+        sample_rows=sum(rows_of(case.inputs) for case in proof.cases()),
+        source_bytes=size_of(source),
+        model_bytes=size_of(context.out),
+        versions=toolchain(),
+        notes=tuple(context.notes),
+        first_divergence=first_divergence,
+    )
+    if not report.passed:
+        raise failure(report)
+    signature = _completed(runtime.signature, subject.signature)
+    batchable = not subject.couples_rows and rows_are_independent(
+        runtime, signature, proof.cases(), context.id_inputs
+    )
+    return Conversion(
+        found.format, str(model.relative_to(context.out)), signature, report, batchable
+    )
 
 
 def toolchain() -> dict[str, str]:

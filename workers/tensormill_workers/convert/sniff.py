@@ -1,6 +1,5 @@
 """Telling a file's format from its content, without loading it."""
 
-import json
 import mmap
 import re
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ TEXT_OPENINGS = {
     Format.STABLEHLO: rb"(#loc[^\n]*\n)*module\b[^\n]*\{",
     Format.OP_GRAPH: rb'\{\s*"(functions|globalTensors)"\s*:',
 }
+KERAS_VERSION = rb'"keras_version"\s*:\s*"([\w.]*)'
 COMMENTS = rb"(\s|(#\s|//)[^\n]*\n)*"
 
 Field = tuple[int, int, int, int]
@@ -41,8 +41,8 @@ def sniff(path: Path) -> Format | None:
         return _hdf5_format(path)
     if head[4:8] == b"TFL3":
         return Format.TFLITE
-    if head.startswith(b"{") and b'"keras_version"' in head and path.name == "metadata.json":
-        return _keras_format(str(json.loads(path.read_bytes()).get("keras_version")))
+    if path.name == "metadata.json" and (version := re.search(KERAS_VERSION, head)):
+        return _keras_format(version[1].decode())
     return _text_format(head) or (_protobuf_format(path) if head else None)
 
 
@@ -68,7 +68,7 @@ def _hdf5_format(path: Path) -> Format | None:
             if "model_config" not in file.attrs:
                 return None
             version = file.attrs.get("keras_version", "2")
-    except OSError as error:
+    except (OSError, RuntimeError, KeyError) as error:
         raise damaged(path, "an HDF5 file") from error
     return _keras_format(version.decode() if isinstance(version, bytes) else str(version))
 

@@ -60,9 +60,10 @@ def working(
     options: ConvertOptions, source: Path, out: Path, scratch: Path, max_unpacked_bytes: int
 ) -> Iterator[Context]:
     """Give a job its context, and keep this machine's paths out of the job's errors."""
+    context = Context(options, out, scratch, max_unpacked_bytes, ExitStack())
     try:
-        with ExitStack() as cleanup:
-            yield Context(options, out, scratch, max_unpacked_bytes, cleanup)
+        with context.cleanup:
+            yield context
     except TensormillError as error:
         folders = "|".join(re.escape(str(folder)) for folder in (source, out, scratch))
         error.cause = re.sub(rf"({folders})/?(unpacked-\d+/)?", "", error.cause)
@@ -70,4 +71,5 @@ def working(
         raise
     finally:
         # Graphs and Keras models are reference cycles, which would keep their weights alive.
+        context.cases = list
         gc.collect()

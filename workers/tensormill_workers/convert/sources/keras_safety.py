@@ -44,7 +44,7 @@ def check_keras_file(path: Path, max_bytes: int) -> None:
             config = json.loads(_check_hdf5(path, max_bytes))
         # The model is loaded for inference, so its loss and optimizer are never built.
         _check({key: value for key, value in config.items() if key != "compile_config"}, "model")
-    except (OSError, ValueError, AttributeError, RecursionError) as error:
+    except (OSError, ValueError, AttributeError, RuntimeError) as error:
         raise damaged(path if path.is_file() else Path("The file"), "a Keras model") from error
 
 

@@ -29,7 +29,7 @@ INTEGERS = [(-100, 100), (1, 10), (1, 5), (0, 2), (1, 2), (0, 1)]
 RANKS = [1, 2, 3, 4, 0]
 MAX_CHOICES = 90
 SCALARS = [None, 1.0, 0.0]
-WORDS: list[bytes | int] = [b"", b"cat", b"Two words", "naïve".encode(), b"42"]
+WORDS = [b"", b"cat", b"Two words", "naïve".encode(), b"42"]
 
 
 @dataclass(frozen=True)
