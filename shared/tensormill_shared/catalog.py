@@ -3,10 +3,12 @@
 blobs/DIGEST               file contents
 models/ID.json             a Model
 names/HEX_NAME/N.json      a NameVersion
+candidates/RECIPE.json     the forms that `fastest` chooses among
 results/JOB.json           a Result
 scratch/JOB/...            an unfinished job's working files
 """
 
+import hashlib
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +40,11 @@ class Catalog:
         if self.store.size(blob_key(digest)) is None:
             self.store.put_file(blob_key(digest), path)
 
+    def put_bytes(self, content: bytes) -> str:
+        digest = hashlib.sha256(content).hexdigest()
+        self.store.put(blob_key(digest), content)
+        return digest
+
     def put_folder(self, folder: Path) -> tuple[File, ...]:
         files = []
         for path in sorted(filter(Path.is_file, folder.rglob("*"))):
@@ -57,7 +64,7 @@ class Catalog:
     def find_model(self, reference: str) -> Model | None:
         """Look up a name, a name and version, a model's id, or the id of the job that made it."""
         if names.is_model_id(reference):
-            return self._read(f"models/{reference}.json", Model)
+            return self.read(f"models/{reference}.json", Model)
         if names.is_job_id(reference):
             origin: Result | NameVersion | None = self.result(reference)
         else:
@@ -136,7 +143,7 @@ class Catalog:
         self.store.put(f"results/{result.job}.json", records.encode(result))
 
     def result(self, job: str) -> Result | None:
-        return self._read(f"results/{job}.json", Result)
+        return self.read(f"results/{job}.json", Result)
 
     def delete_result(self, job: str) -> None:
         self.store.delete(f"results/{job}.json")
@@ -153,17 +160,17 @@ class Catalog:
         else:
             keys = [_name_key(name, version)]
         for key in keys:
-            if (entry := self._read(key, NameVersion)) and entry.model:
+            if (entry := self.read(key, NameVersion)) and entry.model:
                 yield entry
 
-    def _read(self, key: str, kind: type[T]) -> T | None:
+    def read(self, key: str, kind: type[T]) -> T | None:
         with suppress(NotFound):
             return records.decode(self.store.get(key), kind)
         return None
 
     def _read_all(self, folder: str, kind: type[T]) -> list[T]:
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
-            found = pool.map(lambda key: self._read(key, kind), self.store.keys(folder))
+            found = pool.map(lambda key: self.read(key, kind), self.store.keys(folder))
             return [record for record in found if record is not None]
 
 

@@ -4,6 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from tensormill_shared.formats import Format
+
+Precision = Literal["fp32", "fp16", "bf16", "int8", "int8-dynamic"]
+
 
 class ConvertOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Everything here is part of the cache key."""
@@ -20,6 +24,12 @@ class ConvertOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The ONNX operator set to write."""
     shapes: dict[str, tuple[int | None, ...]] = {}
     """New shapes by input name; `None` frees a dimension, and the key "" means the only input."""
+    precision: Precision | None = None
+    """`None` keeps the source's."""
+    batch_size: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    """The rows in a batch, when `fastest` times its candidates."""
+    heads: Annotated[int, Meta(ge=1)] | None = None
+    """A GPT's attention heads, where its checkpoint does not say."""
 
 
 class OutputError(Struct, frozen=True):
@@ -28,6 +38,29 @@ class OutputError(Struct, frozen=True):
     """Relative to the output's own scale; `None` where the two cannot be compared."""
     max_abs_error: float | None
     passed: bool
+
+
+class Agreement(Struct, frozen=True):
+    output: str
+    measure: Literal["top-1 agreement", "mask overlap", "accuracy"]
+    value: float
+    source: float | None = None
+    """For accuracy, the source's own."""
+
+
+class Candidate(Struct, frozen=True, kw_only=True):
+    """One of the forms that `fastest` considered."""
+
+    format: Format
+    precision: Precision
+    model_bytes: int | None = None
+    error: float | None = None
+    latency_ms: float | None = None
+    """For one batch, on all of the worker's cores."""
+    rows_per_second: float | None = None
+    """With a batch on each core."""
+    rejected: str | None = None
+    chosen: bool = False
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -42,3 +75,13 @@ class Report(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     first_divergence: str | None = None
     """On failure, the first tensor that both graphs name and that differs between them."""
+    precision: Precision | None = None
+    calibration_rows: int = 0
+    """Rows that set the ranges or chose the layers, apart from the `sample_rows` that judged."""
+    lowered_layers: int = 0
+    float_layers: tuple[str, ...] = ()
+    """Layers that were left in float to keep within the budget."""
+    agreements: tuple[Agreement, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
+    hardware: str | None = None
+    """What the candidates were timed on."""

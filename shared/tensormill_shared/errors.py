@@ -87,6 +87,13 @@ class VerificationFailed(BadRequest):
     code = "verification_failed"
 
 
+class WrongHere(TensormillError):
+    """This worker's hardware cannot give the model's verified answers; another's may."""
+
+    code = "wrong_on_this_hardware"
+    status = 409
+
+
 class TooLarge(TensormillError):
     code = "too_large"
     status = 413

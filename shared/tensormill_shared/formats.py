@@ -23,10 +23,17 @@ class Format(str, Enum):
     ONNX = "onnx"
     TFLITE = "tflite"
     STABLEHLO = "stablehlo"
+    OPENVINO = "openvino"
+    BMINF = "bminf"
+    HF_GPT = "hf_gpt"
     OP_GRAPH = "op_graph"
     """The JSON that `inspect` writes. It has no weights, so it converts to nothing."""
     TF_GRAPH = "tf_graph"
     """The in-memory graph that every TensorFlow source loads into and every exporter reads."""
+    GPT = "gpt"
+    """The description of a GPT, whose weights stay in their files."""
+    FASTEST = "fastest"
+    """Whichever format and precision the target's workers run fastest."""
 
 
 @dataclass(frozen=True)
@@ -57,15 +64,23 @@ EXPORT_STABLEHLO = edge(Format.TF_GRAPH, Format.STABLEHLO)
 ACCEPT_ONNX = edge(Format.ONNX, Format.ONNX)
 ACCEPT_TFLITE = edge(Format.TFLITE, Format.TFLITE)
 TFLITE_TO_ONNX = edge(Format.TFLITE, Format.ONNX)
+ONNX_TO_OPENVINO = edge(Format.ONNX, Format.OPENVINO)
+LOAD_BMINF = edge(Format.BMINF, Format.GPT)
+LOAD_HF_GPT = edge(Format.HF_GPT, Format.GPT)
+GPT_TO_ONNX = edge(Format.GPT, Format.ONNX)
+GPT_TO_SAVED_MODEL = edge(Format.GPT, Format.SAVED_MODEL)
 
+IN_MEMORY = (Format.TF_GRAPH, Format.GPT)
 TARGETS: dict[Format, Role] = {
     Format.ONNX: Role.CPU,
     Format.TFLITE: Role.CPU,
+    Format.OPENVINO: Role.CPU,
     Format.FROZEN: Role.CONVERT,
     Format.SAVED_MODEL: Role.CONVERT,
     Format.STABLEHLO: Role.CONVERT,
 }
 """The formats that a conversion can end in, and the workers that run each."""
+CHOICES = (*TARGETS, Format.FASTEST)
 
 
 def routes(source: Format) -> dict[Format, list[Edge]]:
@@ -84,6 +99,8 @@ def routes(source: Format) -> dict[Format, list[Edge]]:
 def route(source: Format, target: Format) -> list[Edge]:
     """Return the steps from `source` to `target`, or raise `Unsupported`."""
     reached = routes(source)
+    if target is Format.FASTEST:  # ONNX is the candidate that the others must beat.
+        target = Format.ONNX
     if target in reached:
         return reached[target]
     offered = ", ".join(known.value for known in TARGETS if known in reached)
@@ -96,4 +113,9 @@ def route(source: Format, target: Format) -> list[Edge]:
 
 def builder(target: Format) -> Role:
     """Return the workers that take the last step to `target`."""
-    return next(step.role for step in EDGES if step.target is target)
+    return next((step.role for step in EDGES if step.target is target), Role.CONVERT)
+
+
+def runner(target: Format) -> Role:
+    """Return the workers that run a model of this format, or whatever `fastest` gives."""
+    return TARGETS.get(target, Role.CPU)

@@ -49,8 +49,11 @@ class Model(Struct, frozen=True, kw_only=True):
     batchable: bool
     """Each row's answer was shown not to depend on the other rows."""
     report: Report
+    replay: Digest | None = None
+    """A few verified rows, which a worker must reproduce before it serves the model."""
     source_format: Format
     source: tuple[File, ...]
+    tokenizer: tuple[File, ...] = ()
     options: ConvertOptions
     preprocess: Preprocess | None = None
     labels: tuple[str, ...] = ()
@@ -58,6 +61,11 @@ class Model(Struct, frozen=True, kw_only=True):
     name: str | None = None
     version: int | None = None
     """With `name`, the name under which the model was looked up."""
+
+    @property
+    def blobs(self) -> list[str]:
+        """The digests that running it needs."""
+        return [file.digest for file in self.files] + ([self.replay] if self.replay else [])
 
     @property
     def reference(self) -> str:

@@ -1,5 +1,7 @@
 """The names, types and shapes that a model takes and gives."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 
@@ -26,3 +28,9 @@ class Signature(Struct, frozen=True):
     @property
     def required_inputs(self) -> list[TensorSpec]:
         return [spec for spec in self.inputs if not spec.optional]
+
+
+def fixed_batch(inputs: Iterable[TensorSpec]) -> int | None:
+    """Return the batch size of a model that takes only one."""
+    sizes = {spec.shape[0] if spec.shape else None for spec in inputs}
+    return sizes.pop() if len(sizes) == 1 else None

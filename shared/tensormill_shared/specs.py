@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from tensormill_shared.conversion import ConvertOptions
 from tensormill_shared.formats import Format, Role
+from tensormill_shared.generation import Sampling, TokenId
 from tensormill_shared.inspection import InspectOptions
 from tensormill_shared.preprocess import Preprocess
 from tensormill_shared.records import Digest, File, check_tree
@@ -62,13 +63,21 @@ class ConvertSpec(SourceSpec, frozen=True, kw_only=True, tag="convert"):
     to: Format = Format.ONNX
     options: ConvertOptions = ConvertOptions()
     samples: Uploads = ()
+    tokenizer: Files = ()
+    on: Role | None = None
+    """The workers that `fastest` is for."""
     name: str | None = None
     preprocess: Preprocess | None = None
     labels: tuple[str, ...] = ()
 
     @property
     def blobs(self) -> list[str]:
-        return [file.digest for file in self.source] + [each.digest for each in self.samples]
+        files = [file.digest for file in (*self.source, *self.tokenizer)]
+        return files + [each.digest for each in self.samples]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_tree(self.tokenizer)
 
 
 class InspectSpec(SourceSpec, frozen=True, kw_only=True, tag="inspect"):
@@ -93,7 +102,17 @@ class InferSpec(Spec, frozen=True, kw_only=True, tag="infer"):
         return [entry.digest for entry in self.inputs if isinstance(entry, Upload)]
 
 
-AnySpec = ConvertSpec | InspectSpec | InferSpec
+class GenerateSpec(Spec, frozen=True, kw_only=True, tag="generate"):
+    default_time_limit: ClassVar[float] = 24 * HOUR
+
+    model: Reference
+    prompts: Annotated[tuple[str | tuple[TokenId, ...], ...], Meta(min_length=1, max_length=10_000)]
+    """Each is text, or token ids."""
+    sampling: Sampling = Sampling()
+    on: Role | None = None
+
+
+AnySpec = ConvertSpec | InspectSpec | InferSpec | GenerateSpec
 
 
 class Submission(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tensormill_shared.errors import Problem
 from tensormill_shared.formats import Role
+from tensormill_shared.generation import Piece
 from tensormill_shared.records import Result
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -46,6 +47,12 @@ class JobPage(Struct, frozen=True):
     jobs: list[JobStatus]
     next: int | None
     """Pass as `before` for the next page."""
+
+
+class Stream(Struct, frozen=True):
+    pieces: list[Piece]
+    """Once the job has ended there are none, and its result holds everything."""
+    job: JobStatus
 
 
 class LogLine(Struct, frozen=True):

@@ -1,1 +1,1 @@
-"""`make bench [ARGS="conversion online bulk interfaces"]`. See docs/performance.md."""
+"""`make bench [ARGS="SUITE ..."]`. See docs/performance.md."""

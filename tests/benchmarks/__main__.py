@@ -8,11 +8,12 @@ from fleet import S3_KEYS, Seaweed
 from tensormill import Client
 from tensormill.local import control
 
-SUITES = ("conversion", "online", "bulk", "interfaces")
+SUITES = ("conversion", "online", "bulk", "interfaces", "fastest", "generation")
 
 with tempfile.TemporaryDirectory() as temporary, Seaweed(Path(temporary, "s3")) as seaweed:
     for name in [name for name in os.environ if name.startswith("TENSORMILL_")]:
-        del os.environ[name]
+        if name != "TENSORMILL_PUBLIC_DATA":
+            del os.environ[name]
     os.environ.update(
         S3_KEYS,
         ORT_DISABLE_TELEMETRY="1",

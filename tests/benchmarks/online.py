@@ -84,7 +84,7 @@ def peer_request(peer, item):
 
 
 def run(mill, stack_pid, work, peers=SETTINGS):
-    for title in served.MODELS:
+    for title in ("Small CNN", "MobileNetV2"):
         model, path = served.prepare(mill, title, work)
         [spec] = model.signature.inputs
         item = np.random.default_rng(0).random((1, *spec.shape[1:]), np.float32)

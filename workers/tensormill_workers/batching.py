@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -33,11 +34,11 @@ def join_rows(parts: Sequence[Tensors]) -> Tensors:
 
 
 class Batcher:
-    def __init__(self, runtime: Runtime, model: Model) -> None:
-        self.model = model
+    def __init__(self, runtime: Runtime, model: Model, path: Path) -> None:
+        self.model, self.path = model, path
         self.rows = 1
         """The batch size, which follows the time that batches take."""
-        self._runtime = runtime
+        self.runtime = runtime
 
     def run(self, requests: Sequence[Tensors]) -> list[Tensors | TensormillError]:
         """Answer each conforming request as if it had come alone."""
@@ -68,13 +69,13 @@ class Batcher:
     def _infer(self, inputs: Tensors) -> Tensors:
         total = row_count(inputs) if self.model.batchable else None
         if not total:
-            return self._runtime.infer(inputs)
+            return self.runtime.infer(inputs)
         parts, start = [], 0
         while start < total:
             size = self.rows
             rows = min(size, total - start)
             began = time.perf_counter()
-            parts.append(self._runtime.infer(take_rows(inputs, start, start + rows)))
+            parts.append(self.runtime.infer(take_rows(inputs, start, start + rows)))
             took = time.perf_counter() - began
             # Powers of two keep down the shapes that a runtime must plan or compile for.
             if took > 2 * TARGET_SECONDS:

@@ -1,6 +1,7 @@
 """Blobs on the worker's disk, checked against their digests and kept within a budget."""
 
 import os
+import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,10 @@ class BlobCache:
         if any(fetched):
             self._evict()
         return into
+
+    def read(self, digest: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            return (self.check_out([File("blob", digest)], Path(folder)) / "blob").read_bytes()
 
     def _place(self, digest: str, target: Path) -> bool:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,23 @@
 """The cores and memory that this process may use, inside a container or out."""
 
 import os
+import platform
+import re
 from pathlib import Path
 
 import psutil
+
+_FEATURES = (
+    "avx2",
+    "avx512f",
+    "avx_vnni",
+    "avx512_vnni",
+    "avx512_bf16",
+    "amx_bf16",
+    "asimddp",
+    "i8mm",
+    "bf16",
+)
 
 
 def cores() -> int:
@@ -22,3 +36,14 @@ def memory_bytes() -> int:
 def _cgroup(name: str) -> list[str]:
     path = Path("/sys/fs/cgroup", name)
     return path.read_text().split() if path.exists() else []
+
+
+def hardware() -> str:
+    """Name the processor, and those of its features that decide which precisions are fast."""
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    name = re.search(r"^model name\s*: (.+)", text, re.MULTILINE)
+    features = [feature for feature in _FEATURES if re.search(rf"\b{feature}\b", text)]
+    return (
+        f"{name[1] if name else platform.machine()} ({', '.join(features) or 'no vector features'})"
+    )

@@ -1,5 +1,6 @@
 """What the commands share: options, waiting, printing and errors."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -81,7 +82,7 @@ def wants_json() -> bool:
 
 def harmless(text: str) -> str:
     """Spell out control characters, so that a name cannot command the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def say(text: str) -> None:

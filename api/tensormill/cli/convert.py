@@ -34,11 +34,13 @@ signature_option = click.option("--signature", metavar="S", help="Which of a Sav
 @click.option(
     "--to",
     metavar="FORMAT",
-    help="onnx, tflite, frozen, saved_model or stablehlo. Default: by -o's ending, or else onnx.",
+    help="onnx, tflite, openvino, frozen, saved_model, stablehlo or fastest. "
+    "Default: by -o's ending, or else onnx.",
 )
 @click.option("--name", help="Store the model as this name's next version.")
 @click.option("-o", "--output", metavar="PATH", help="Also save it as this file or in this folder.")
-@click.option("--samples", metavar="PATH", help="Verify on this data, not on generated data.")
+@click.option("--precision", metavar="P", help="fp32, fp16, bf16, int8 or int8-dynamic.")
+@click.option("--samples", metavar="PATH", help="Real data to calibrate and verify on.")
 @click.option("--max-error", type=float, metavar="E", help="The relative error to allow.")
 @signature_option
 @click.option("--inputs", multiple=True, callback=_names, metavar="A,B", help="Input tensors.")
@@ -51,13 +53,17 @@ signature_option = click.option("--signature", metavar="S", help="Which of a Sav
     help="An input's shape; ? or -1 frees a dimension.",
 )
 @click.option("--opset", type=int, help="The ONNX operator set.")
+@click.option("--on", metavar="ROLE", help="The workers that `fastest` is for.")
+@click.option("--batch-size", type=click.IntRange(1), help="The batch that `fastest` times.")
+@click.option("--heads", type=click.IntRange(1), help="A BMInf checkpoint's attention heads.")
+@click.option("--tokenizer", metavar="PATH", help="A GPT's tokenizer, as a file or folder.")
 @common.preprocess_option
 @common.labels_option
 @common.job_options
 def convert(source: str, to: str | None, output: str | None, no_wait: bool, **options: Any) -> None:
     """Convert SOURCE (a file, a folder or a stored model) and verify the result."""
     common.check_output(output, no_wait, source, options["samples"])
-    endings = {"tflite": "tflite", "pb": "frozen", "mlir": "stablehlo"}
+    endings = {"tflite": "tflite", "pb": "frozen", "mlir": "stablehlo", "xml": "openvino"}
     to = to or endings.get((output or "").rpartition(".")[2].lower(), "onnx")
     job = common.connect().convert(source, to, **options)
     if no_wait:
@@ -82,7 +88,7 @@ def show_model(model: "Model", output: str | None = None, **extra: object) -> No
 @click.command()
 @click.argument("source")
 @signature_option
-@click.option("--nodes", is_flag=True, help="List every node.")
+@click.option("--nodes", is_flag=True, help="List every node, and cut no list short.")
 @click.option("--filter", metavar="TEXT", help="List the nodes whose name or op contains this.")
 @click.option("--graph", metavar="OUT.json", help="Write the op graph to this file.")
 @common.json_option

@@ -7,6 +7,7 @@ import click
 
 from tensormill.cli import common
 from tensormill.cli.convert import show_model
+from tensormill.cli.generate import show_generation
 from tensormill.cli.infer import show_results
 
 if TYPE_CHECKING:
@@ -101,11 +102,13 @@ def _wait(job: "Job", timeout: float | None = None) -> None:
 @common.json_option
 def download(job_id: str, output: str) -> None:
     """Wait for a job, and save its model or its results."""
-    from tensormill.client import Model
+    from tensormill.client import Generation, Model
 
     result = common.follow(common.connect().job(job_id))
     if isinstance(result, Model):
         show_model(result, output)
+    elif isinstance(result, Generation):
+        show_generation(result)
     else:
         show_results(result, output)
 

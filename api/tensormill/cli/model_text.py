@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from tensormill_shared.conversion import Report
+from tensormill.cli.common import table
+from tensormill_shared.conversion import Candidate, Report
 from tensormill_shared.records import Model
 
 
@@ -17,11 +18,12 @@ def size(count: int) -> str:
 
 def describe(model: Model) -> str:
     report = model.report
+    precision = f" {report.precision}" if report.precision else ""
     title = f"{model.reference} ({model.id})" if model.name else model.id
     return "\n".join(
         [
             f"{title}: {model.source_format.value} ({size(report.source_bytes)}) "
-            f"to {model.format.value} ({size(report.model_bytes)})",
+            f"to {model.format.value}{precision} ({size(report.model_bytes)})",
             *(f"  input   {spec}" for spec in model.signature.inputs),
             *(f"  output  {spec}" for spec in model.signature.outputs),
             _report(report),
@@ -44,4 +46,27 @@ def _report(report: Report) -> str:
         lines.append(f"  {output.name}: {error}{'' if output.passed else '  FAILED'}")
     if report.first_divergence:
         lines.append(f"  first tensor that differs: {report.first_divergence}")
-    return "\n".join([*lines, *report.notes])
+    for each in report.agreements:
+        before = "" if each.source is None else f" (the source: {each.source:.1%})"
+        lines.append(f"  {each.output}: {each.measure} {each.value:.1%}{before}")
+    if report.calibration_rows:
+        lines.append(f"{report.calibration_rows} other rows were used to make it.")
+    if kept := report.float_layers:
+        total, more = len(kept) + report.lowered_layers, ", …" if len(kept) > 3 else ""
+        lines.append(f"{len(kept)} of {total} layers stay in float: {', '.join(kept[:3])}{more}")
+    lines += report.notes
+    if report.candidates:
+        headers = ("", "RUNTIME", "PRECISION", "SIZE", "LATENCY", "ROWS/S", "ERROR", "REJECTED")
+        lines += [f"\nTimed on {report.hardware}:", table(headers, map(_row, report.candidates))]
+    return "\n".join(lines)
+
+
+def _row(each: Candidate) -> list[str]:
+    return [
+        *("*" if each.chosen else "", each.format.value, each.precision),
+        "" if each.model_bytes is None else size(each.model_bytes),
+        "" if each.latency_ms is None else f"{each.latency_ms:.3g} ms",
+        "" if each.rows_per_second is None else f"{each.rows_per_second:,.1f}",
+        "" if each.error is None else f"{each.error:.1e}",
+        (each.rejected or "")[:120],
+    ]

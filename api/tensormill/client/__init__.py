@@ -2,7 +2,14 @@
 
 from tensormill.client.api import AsyncClient
 from tensormill.client.blocking import Client, Job, Model, Results
-from tensormill.client.handles import AsyncJob, AsyncModel, AsyncResults, JobCancelled, JobFailed
+from tensormill.client.handles import (
+    AsyncJob,
+    AsyncModel,
+    AsyncResults,
+    Generation,
+    JobCancelled,
+    JobFailed,
+)
 from tensormill_shared.errors import TensormillError
 
 __all__ = [
@@ -11,6 +18,7 @@ __all__ = [
     "AsyncModel",
     "AsyncResults",
     "Client",
+    "Generation",
     "Job",
     "JobCancelled",
     "JobFailed",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 from uuid import uuid4
 
 import msgspec
@@ -16,8 +16,9 @@ from tensormill.client.session import Session, query, segment
 from tensormill.client.transport import Transport
 from tensormill_shared import names, records
 from tensormill_shared import preprocess as preprocessing
+from tensormill_shared.conversion import Precision
 from tensormill_shared.errors import BadRequest, NotFound
-from tensormill_shared.formats import TARGETS, Role
+from tensormill_shared.formats import CHOICES, Role
 from tensormill_shared.inspection import Inspection
 from tensormill_shared.status import JobPage, JobStatus, State, SystemStatus, Worker
 from tensormill_shared.wire import MSGPACK
@@ -68,6 +69,7 @@ class AsyncClient:
         to: str = "onnx",
         *,
         name: str | None = None,
+        precision: str | None = None,
         samples: Any = None,
         max_error: float | None = None,
         signature: str | None = None,
@@ -75,6 +77,10 @@ class AsyncClient:
         outputs: Sequence[str] = (),
         opset: int | None = None,
         shape: Shape | Mapping[str, Shape] | None = None,
+        on: str | None = None,
+        batch_size: int | None = None,
+        heads: int | None = None,
+        tokenizer: PathLike | None = None,
         preprocess: Scaling | None = None,
         labels: Labels | None = None,
         priority: int = 0,
@@ -87,14 +93,21 @@ class AsyncClient:
         shapes = shape if isinstance(shape, Mapping) else {} if shape is None else {"": shape}
         spec = {
             "kind": "convert",
-            "to": _choice(to, [target.value for target in TARGETS], "target"),
+            "to": _choice(to, [target.value for target in CHOICES], "target"),
             "name": name,
+            "on": _role(on),
+            "tokenizer": await uploads.upload_model(self.session, Path(tokenizer))
+            if tokenizer
+            else (),
             "options": {
                 "max_error": max_error,
                 "signature": signature,
                 "inputs": [inputs] if isinstance(inputs, str) else inputs,
                 "outputs": [outputs] if isinstance(outputs, str) else outputs,
                 "opset": opset,
+                "precision": precision and _choice(precision, get_args(Precision), "precision"),
+                "batch_size": batch_size,
+                "heads": heads,
                 "shapes": {k: [None if n == -1 else n for n in v] for k, v in shapes.items()},
             },
             "preprocess": preprocess and preprocessing.parse(_scaling_text(preprocess)),
@@ -161,12 +174,37 @@ class AsyncClient:
         usual = "npz" if given.only_arrays else "jsonl"
         spec = {
             "kind": "infer",
-            "on": on and _choice(on, [role.value for role in Role], "kind of worker"),
+            "on": _role(on),
             "preprocess": preprocess and preprocessing.parse(_scaling_text(preprocess)),
             "format": _choice(format or usual, ["jsonl", "csv", "npz"], "format of results"),
             "top_k": top_k,
             "labels": files.read_labels(labels),
             "inputs": await uploads.upload_data(self.session, given),
+            "model": await self._references.pending(model, idempotency_key),
+        }
+        return await self._submit(spec, priority, time_limit, idempotency_key)
+
+    async def generate(
+        self,
+        /,
+        model: ModelLike,
+        prompts: Any,
+        *,
+        on: str | None = None,
+        priority: int = 0,
+        time_limit: float | None = None,
+        idempotency_key: str | None = None,
+        **sampling: Any,
+    ) -> AsyncJob:
+        """Continue a text or a list of token ids, or each of several. `sampling` is `Sampling`."""
+        listed = [prompts] if isinstance(prompts, str) else list(prompts)
+        if isinstance(sampling.get("stop"), str):
+            sampling["stop"] = [sampling["stop"]]
+        spec = {
+            "kind": "generate",
+            "on": _role(on),
+            "prompts": listed if all(isinstance(each, Iterable) for each in listed) else [listed],
+            "sampling": {key: value for key, value in sampling.items() if value is not None},
             "model": await self._references.pending(model, idempotency_key),
         }
         return await self._submit(spec, priority, time_limit, idempotency_key)
@@ -229,7 +267,12 @@ def _scaling_text(scaling: Scaling) -> str:
     return "/".join(",".join(str(float(value)) for value in part) for part in parts)
 
 
-def _choice(given: str, offered: list[str], what: str) -> str:
-    if (chosen := given.strip().lower().replace("-", "_")) not in offered:
-        raise BadRequest(f"{given!r} is no {what}.", f"Use one of {', '.join(offered)}.")
-    return chosen
+def _role(on: str | None) -> str | None:
+    return on and _choice(on, [role.value for role in Role], "kind of worker")
+
+
+def _choice(given: str, offered: Sequence[str], what: str) -> str:
+    for choice in offered:
+        if given.strip().lower().replace("-", "_") == choice.replace("-", "_"):
+            return choice
+    raise BadRequest(f"{given!r} is no {what}.", f"Use one of {', '.join(offered)}.")

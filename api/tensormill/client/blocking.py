@@ -1,12 +1,14 @@
 """The plain client: the asyncio client's methods, run to their end on a blocking transport."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tensormill.client.api import AsyncClient
-from tensormill.client.handles import AsyncJob, AsyncModel, AsyncResults, ModelFacts
+from tensormill.client.handles import AsyncJob, AsyncModel, AsyncResults, Generation, ModelFacts
 from tensormill.client.transport import BlockingTransport
+from tensormill_shared.generation import Piece
 from tensormill_shared.status import JobStatus, State
 
 P = ParamSpec("P")
@@ -14,9 +16,9 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def _finish(coroutine: Coroutine[Any, Any, A]) -> A:
+def _finish(work: Awaitable[A]) -> A:
     try:
-        coroutine.send(None)
+        work.__await__().send(None)
     except StopIteration as end:
         value: A = end.value
         return value
@@ -62,7 +64,9 @@ class Results:
     arrays = _blocking(AsyncResults.arrays)
 
 
-def _outcome(inner: AsyncModel | AsyncResults) -> Any:
+def _outcome(inner: AsyncModel | AsyncResults | Generation) -> Any:
+    if isinstance(inner, Generation):
+        return inner
     return Model(inner) if isinstance(inner, AsyncModel) else Results(inner)
 
 
@@ -95,6 +99,13 @@ class Job:
         """Submit a failed or cancelled job again, as a new job."""
         return Job(_finish(self._inner.retry()))
 
+    def stream(self) -> Iterator[Piece]:
+        """Yield a `generate` job's pieces as they are made, from the first; each comes once."""
+        pieces = self._inner.stream()
+        with suppress(StopAsyncIteration):
+            while True:
+                yield _finish(anext(pieces))
+
     wait = _blocking(AsyncJob.wait)
     result = _wrapping(AsyncJob.result, _outcome)
     logs = _blocking(AsyncJob.logs)
@@ -122,6 +133,7 @@ class Client:
     inspect = _blocking(AsyncClient.inspect)
     predict = _blocking(AsyncClient.predict)
     infer = _wrapping(AsyncClient.infer, Job)
+    generate = _wrapping(AsyncClient.generate, Job)
     job = _wrapping(AsyncClient.job, Job)
     jobs = _blocking(AsyncClient.jobs)
     model = _wrapping(AsyncClient.model, Model)

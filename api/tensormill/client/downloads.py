@@ -55,10 +55,16 @@ async def save(session: Session, files: Sequence[File], entry: str, target: Path
                 await fetch(session, file, stream)
         main = Path(folder, entry)
         moves = {draft: target.parent / draft.name for draft in Path(folder).iterdir()}
-        moves[main] = target
+        # OpenVINO's weights and a GPT's layout are found by the main file's stem.
+        named = {main: target} | {
+            draft: target.with_name(target.stem + draft.name.removeprefix(main.stem))
+            for draft in moves
+            if draft.name.startswith(f"{main.stem}.") and not draft.name.startswith(main.name)
+        }
+        moves |= named
         for draft, final in moves.items():
-            # Only the one file that the user named may be replaced by different bytes.
-            replaceable = draft == main and draft.is_file() and final.is_file()
+            # Only files that the user named may be replaced by different bytes.
+            replaceable = draft in named and draft.is_file() and final.is_file()
             if final.exists() and not replaceable and not _same(draft, final):
                 raise Conflict(f"{final} exists, with other contents.", "Choose another place.")
         for draft, final in moves.items():

@@ -4,7 +4,9 @@ import io
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -17,8 +19,9 @@ from tensormill.client.session import Session, query, segment
 from tensormill_shared import records
 from tensormill_shared.conversion import Report
 from tensormill_shared.errors import BadRequest, Problem, TensormillError
+from tensormill_shared.generation import Completion, Piece
 from tensormill_shared.signature import Signature
-from tensormill_shared.status import JobStatus, LogLine, State
+from tensormill_shared.status import JobStatus, LogLine, State, Stream
 
 if TYPE_CHECKING:
     from tensormill_shared.arrays import Array
@@ -69,7 +72,9 @@ class AsyncModel(ModelFacts):
             stem = re.sub(r"[^\w.-]+", "_", self.name or source).lstrip(".-") or "model"
             if suffix and len(record.files) > 1:  # Its other files have fixed names.
                 target /= f"{stem}_{self.format}"
-            target /= stem + (suffix or f"_{self.format}")
+            # A model of several files finds the others by its own name.
+            keeps_name = suffix and len(record.files) > 1
+            target /= record.entry if keeps_name else stem + (suffix or f"_{self.format}")
             if target.exists() and record.source_format is record.format:
                 target = target.with_stem(f"{target.stem}_{self.id}")  # It may be the source.
         elif target.suffix.lower() in _MODEL_ENDINGS - {suffix}:
@@ -125,6 +130,25 @@ class AsyncResults:
         return dict(np.load(io.BytesIO(await self.read("results.npz"))))
 
 
+@dataclass(frozen=True)
+class Generation:
+    """For one prompt, `token_ids` and `text` are its own; for several, they are lists."""
+
+    completions: list[Completion]
+    seed: int
+
+    @property
+    def token_ids(self) -> Any:
+        return self._each([list(completion.token_ids) for completion in self.completions])
+
+    @property
+    def text(self) -> Any:
+        return self._each([completion.text for completion in self.completions])
+
+    def _each(self, values: list[Any]) -> Any:
+        return values[0] if len(values) == 1 else values
+
+
 class AsyncJob:
     def __init__(self, session: Session, status: JobStatus) -> None:
         self._session = session
@@ -169,10 +193,37 @@ class AsyncJob:
         if status.result is None:
             cancelled = Problem("cancelled", f"The job {self.id} was cancelled.", "Retry it.")
             raise JobCancelled(status, cancelled)
+        results = AsyncResults(self._session, status.result)
+        if status.kind == "generate":
+            made = msgspec.json.decode(
+                await results.read("completions.json"), type=list[Completion]
+            )
+            return Generation(made, results.summary["seed"])
         if status.result.model is None:
-            return AsyncResults(self._session, status.result)
+            return results
         record = await self._session.json("GET", f"/v1/models/{self.id}", records.Model)
         return AsyncModel(self._session, record)
+
+    async def stream(self) -> AsyncIterator[Piece]:
+        """Yield a `generate` job's pieces as they are made, from the first; each comes once."""
+        count, tokens, characters = 0, Counter[int](), Counter[int]()
+        revision = None
+        while not self.status.done:
+            asked = query(start=count, revision=revision, wait=revision and _LONG_POLL_SECONDS)
+            news = await self._session.json("GET", f"/v1/jobs/{self.id}/stream{asked}", Stream)
+            if news.job.blocked and (revision is None or not self.status.blocked):
+                log.warning("%s is waiting. %s", self.id, news.job.blocked)
+            self.status, revision, count = news.job, news.job.revision, count + len(news.pieces)
+            for piece in news.pieces:
+                tokens[piece.prompt] += len(piece.token_ids)
+                characters[piece.prompt] += len(piece.text or "")
+                yield piece
+        if not isinstance(generation := await self.result(), Generation):
+            raise BadRequest(f"The job {self.id} generates no text.", "Use `result`.")
+        for index, whole in enumerate(generation.completions):
+            text = whole.text and whole.text[characters[index] :]
+            if (rest := Piece(index, whole.token_ids[tokens[index] :], text)).token_ids or text:
+                yield rest
 
     async def logs(self) -> list[LogLine]:
         return await self._session.json("GET", f"/v1/jobs/{self.id}/logs", list[LogLine])

@@ -23,6 +23,7 @@ from tensormill_shared.errors import (
     TensormillError,
     TimeLimit,
     Unavailable,
+    WrongHere,
 )
 from tensormill_shared.formats import TARGETS
 from tensormill_shared.ledger.connection import redis_unavailable
@@ -60,6 +61,8 @@ class _Lane:
     queue: str
     waiting: deque[_Waiting] = field(default_factory=deque)
     flights: int = 0
+    refusals: set[str] = field(default_factory=set)
+    """The workers on whose hardware the model is wrong."""
     call_seconds: float = _BATCH_SECONDS
     """What a call has lately cost a worker."""
 
@@ -144,11 +147,10 @@ class Dispatcher:
         for lane in self._turns:
             if not lane.worth_sending:
                 continue
+            able = self._able(lane) or [line for line in self._load if line.queue == lane.queue]
             # One batch more than a worker has threads, so that it never waits for the next.
             free = [
-                line
-                for line, load in self._load.items()
-                if line.queue == lane.queue and load <= line.threads
+                line for line, load in self._load.items() if line in able and load <= line.threads
             ]
             if free:
                 break
@@ -167,6 +169,9 @@ class Dispatcher:
             self._turns.append(lane)
         return _Flight(lane, min(free, key=lambda line: self._load[line] / line.threads), calls)
 
+    def _able(self, lane: _Lane) -> list[Line]:
+        return [x for x in self._load if x.queue == lane.queue and x.worker not in lane.refusals]
+
     def _receive(self, message: bytes | None) -> None:
         if message is None:
             self._listening.set()
@@ -177,6 +182,12 @@ class Dispatcher:
         reply = _REPLIES.decode(message)
         if flight := self._land(reply.id):
             flight.lane.call_seconds = max(reply.seconds / len(flight.calls), 1e-6)
+            if (problem := reply.answers[0].problem) and problem.code == WrongHere.code:
+                flight.lane.refusals.add(flight.line.worker)
+                if self._able(flight.lane):
+                    for waiting in flight.calls:
+                        self._enqueue(flight.lane, waiting)
+                    return
             for waiting, answer in zip(flight.calls, reply.answers, strict=True):
                 if not waiting.answer.done():
                     waiting.answer.set_result(answer)

@@ -1,5 +1,6 @@
 """Checks a submission, chooses its queue, and puts it in the ledger."""
 
+import secrets
 from pathlib import PurePosixPath
 from uuid import uuid4
 
@@ -8,10 +9,17 @@ from msgspec.structs import replace
 from tensormill.server.services import Services
 from tensormill_shared import formats, names
 from tensormill_shared.errors import BadRequest, Conflict, NotFound, Unsupported
-from tensormill_shared.formats import TARGETS, Format, Role
+from tensormill_shared.formats import CHOICES, Format, Role
 from tensormill_shared.hashing import value_digest
 from tensormill_shared.s3_access import check_readable
-from tensormill_shared.specs import AnySpec, ConvertSpec, InferSpec, SourceSpec, Submission
+from tensormill_shared.specs import (
+    AnySpec,
+    ConvertSpec,
+    GenerateSpec,
+    InferSpec,
+    SourceSpec,
+    Submission,
+)
 
 
 def submit(services: Services, submission: Submission) -> str:
@@ -27,6 +35,9 @@ def submit(services: Services, submission: Submission) -> str:
         spec, model_format = replace(spec, model=model.id), model.format
         if isinstance(spec, ConvertSpec):
             formats.route(model.source_format, spec.to)
+    if isinstance(spec, GenerateSpec) and spec.sampling.seed is None:
+        # With a seed, an attempt after a crash goes on with the text that was streamed.
+        spec = replace(spec, sampling=replace(spec.sampling, seed=secrets.randbits(31)))
     services.ledger.submit(
         job,
         _queue(spec, model_format).value,
@@ -55,8 +66,8 @@ def retry(services: Services, job: str, idempotency_key: str | None) -> str:
 
 def _check(services: Services, spec: AnySpec) -> None:
     if isinstance(spec, ConvertSpec):
-        if spec.to not in TARGETS:
-            offered = ", ".join(target.value for target in TARGETS)
+        if spec.to not in CHOICES:
+            offered = ", ".join(target.value for target in CHOICES)
             raise Unsupported(f"Nothing converts to {spec.to.value}.", f"Use one of {offered}.")
         if spec.name is not None:
             names.check_name(spec.name)
@@ -81,10 +92,9 @@ def _unfinished_maker(services: Services, reference: str) -> ConvertSpec | None:
 def _queue(spec: AnySpec, model_format: Format | None) -> Role:
     if isinstance(spec, ConvertSpec):
         return formats.builder(spec.to)
-    if isinstance(spec, InferSpec) and model_format:
-        able = TARGETS[model_format]
+    if isinstance(spec, InferSpec | GenerateSpec) and model_format:
         # Converters are CPU workers too, and have every runtime.
-        return Role.CONVERT if spec.on is Role.CONVERT else able
+        return Role.CONVERT if spec.on is Role.CONVERT else formats.runner(model_format)
     return Role.CONVERT
 
 

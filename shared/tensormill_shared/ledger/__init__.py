@@ -8,8 +8,9 @@ import msgspec
 from redis import Redis
 
 from tensormill_shared import records
-from tensormill_shared.errors import Conflict, Crashed, Overloaded, TensormillError
+from tensormill_shared.errors import Conflict, Crashed, Overloaded, TensormillError, WrongHere
 from tensormill_shared.formats import Role
+from tensormill_shared.generation import Piece
 from tensormill_shared.ledger import bell
 from tensormill_shared.records import Result
 from tensormill_shared.settings import Settings
@@ -35,6 +36,8 @@ class Attempt:
     """The job that the user knows; `id` differs from it for a shard."""
     submission: bytes
     submitted: float
+    carried: str | None
+    """What the job's step on another queue left for this one."""
     part: int | None
     parts: int | None
     """How many shards the job was split into, once they are all done."""
@@ -84,10 +87,18 @@ class Ledger:
         found = self._run("claim", queue=queue, worker=worker, token=token)
         if not found:
             return None
-        own_id, job, submission, submitted, *counts = found
+        own_id, job, submission, submitted, carried, *counts = found
         part, parts = (int(count) if count else None for count in counts)
         return Attempt(
-            own_id.decode(), queue, token, job.decode(), submission, float(submitted), part, parts
+            own_id.decode(),
+            queue,
+            token,
+            job.decode(),
+            submission,
+            float(submitted),
+            carried and carried.decode(),
+            part,
+            parts,
         )
 
     def renew(self, attempt: Attempt) -> bool:
@@ -100,16 +111,27 @@ class Ledger:
     def report(self, attempt: Attempt, progress: float, message: str) -> bool:
         return self._change("report", attempt, progress=progress, message=message)
 
+    def emit(self, attempt: Attempt, start: int, pieces: list[Piece], progress: float) -> bool:
+        """Add to the job's stream; `start` counts the pieces that this attempt made before."""
+        encoded = list(map(_json, pieces))
+        return self._change("emit", attempt, start=start, pieces=encoded, progress=progress)
+
+    def forward(self, attempt: Attempt, queue: str, carried: str) -> bool:
+        """Move the job to the queue of its next step."""
+        return self._change("forward", attempt, to=queue, carried=carried)
+
     def succeed(self, attempt: Attempt, result: Result | None) -> bool:
         return self._change("succeed", attempt, result=result is not None and _json(result))
 
     def fail(self, attempt: Attempt, error: TensormillError) -> bool:
         """End the attempt. A crash is tried again at once, an outage after a growing rest."""
         retry: dict[str, object] = {}
+        rest = self._settings.lease_seconds / 10
         if isinstance(error, Crashed):
             retry = {"counter": "crashes", "limit": MAX_CRASHES}
+        elif isinstance(error, WrongHere):
+            retry = {"counter": "refusals", "limit": MAX_CRASHES, "rest": rest}
         elif error.retryable:
-            rest = self._settings.lease_seconds / 10
             retry = {"counter": "outages", "limit": MAX_OUTAGES, "rest": rest}
         return self._change("fail", attempt, problem=_json(error.problem), **retry)
 
@@ -136,11 +158,16 @@ class Ledger:
         self._redis.publish(EVENTS, MODELS_CHANGED)
 
     def status(self, job: str) -> JobStatus | None:
-        return _status(self._redis.hmget(self._key(job, "job"), _STATUS_FIELDS))
+        values = self._run("read", id=job, fields=_STATUS_FIELDS)
+        return _status(values) if values else None
 
     def submission(self, job: str) -> Submission | None:
-        stored = self._redis.hget(self._key(job, "job"), "submission")
-        return records.decode(stored, Submission) if stored else None
+        values = self._run("read", id=job, fields=["submission"])
+        return records.decode(values[0], Submission) if values and values[0] else None
+
+    def pieces(self, job: str, start: int) -> list[Piece]:
+        found = self._redis.lrange(self._key(job, "stream"), start, start + 9999)
+        return [msgspec.json.decode(piece, type=Piece) for piece in found]
 
     def logs(self, job: str) -> list[LogLine]:
         lines = self._redis.lrange(self._key(job, "log"), 0, -1)

@@ -4,6 +4,7 @@
 -- jobs:sequence     string  counts submissions, and so orders them
 -- q:Q:job:ID        hash    the job
 -- q:Q:log:ID        list    its newest log lines
+-- q:Q:stream:ID     list    what it has generated so far, while it runs
 -- q:Q:next:ID       set     jobs that wait for its model
 -- q:Q:parts:ID      list    the hidden jobs that it was split into
 -- q:Q:pending       zset    jobs ready to be claimed, best first
@@ -138,7 +139,7 @@ function close(job, state, failure)
     local waiter = find(id)
     if waiter and is_open(waiter) then pass_on(job, waiter) end
   end
-  redis.call('DEL', own(job, 'parts'), own(job, 'next'))
+  redis.call('DEL', own(job, 'parts'), own(job, 'next'), own(job, 'stream'))
   for _, name in ipairs({ 'job:' .. job.id, own(job, 'job'), own(job, 'log') }) do
     redis.call('EXPIRE', name, a.history)
   end
@@ -199,7 +200,7 @@ function ops.claim()
   local parent = get(job, 'parent')
   local whole = parent and { id = parent, queue = job.queue } or job
   return { job.id, whole.id, get(whole, 'submission'), get(whole, 'created'),
-    get(job, 'part'), get(job, 'parts') }
+    get(job, 'carried'), get(job, 'part'), get(job, 'parts') }
 end
 
 function ops.renew()
@@ -220,6 +221,17 @@ function ops.report()
   if not holds(a) then return 0 end
   if a.message ~= get(a, 'message') then log(a, a.message) end
   set(a, 'progress', math.max(a.progress, get(a, 'progress') or 0), 'message', a.message)
+  changed(a)
+  return 1
+end
+
+-- A repeated attempt makes the same pieces again, and those already there are passed over.
+function ops.emit()
+  if not holds(a) then return 0 end
+  local known = redis.call('LLEN', own(a, 'stream')) - a.start
+  if known < 0 then return 1 end
+  for index = known + 1, #a.pieces do redis.call('RPUSH', own(a, 'stream'), a.pieces[index]) end
+  set(a, 'progress', a.progress)
   changed(a)
   return 1
 end
@@ -276,6 +288,32 @@ function ops.split()
   end
   move(a, 'running')
   return 1
+end
+
+function ops.forward()
+  if not let_go() then return 0 end
+  local moved = { id = a.id, queue = a.to }
+  local limit = redis.call('ZSCORE', key(a, 'limits'), a.id)
+  redis.call('ZREM', key(a, 'limits'), a.id)
+  redis.call('ZREM', key(a, 'index:' .. get(a, 'state')), a.id)
+  redis.call('SMOVE', key(a, 'open'), key(moved, 'open'), a.id)
+  for _, name in ipairs({ 'job', 'log', 'next' }) do
+    if redis.call('EXISTS', own(a, name)) == 1 then
+      redis.call('RENAME', own(a, name), own(moved, name))
+    end
+  end
+  redis.call('SET', 'job:' .. a.id, a.to)
+  redis.call('ZADD', key(moved, 'limits'), limit, a.id)
+  set(moved, 'queue', a.to, 'carried', a.carried)
+  add(moved, 'attempts', -1) -- The next step belongs to the same attempt.
+  enqueue(moved)
+  return 1
+end
+
+-- In one step, because a job may move between queues.
+function ops.read()
+  local job = find(a.id)
+  return job and redis.call('HMGET', own(job, 'job'), unpack(a.fields))
 end
 
 function ops.cancel()

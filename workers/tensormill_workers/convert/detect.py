@@ -11,9 +11,12 @@ from tensormill_shared.formats import Format
 from tensormill_workers.convert import archives
 from tensormill_workers.convert.sniff import HDF5_MAGIC, head_of, sniff
 from tensormill_workers.convert.steps import Context
+from tensormill_workers.text.sniff import is_pickle, refuse_pickle
 
 MAX_NESTING = 4
-KNOWN = "a SavedModel, Keras file, frozen graph, TF1 checkpoint, ONNX or TFLite model"
+KNOWN = (
+    "a SavedModel, Keras file, frozen graph, TF1 checkpoint, GPT checkpoint, ONNX or TFLite model"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ def find_model(upload: Path, context: Context) -> Found:
     search.visit(upload, "", depth=0)
     models = [m for m in search.models if not any(_is_by_product(m, of) for of in search.models)]
     if not models:
+        for path in search.others:
+            refuse_pickle(path)
         raise search.damage[0] if search.damage else _nothing_found(search.others)
     # Training saves version after version under one name and a growing number.
     series = {(model.format, re.sub(r"\d+", "", model.label)) for model in models}
@@ -80,7 +85,7 @@ class _Search:
             try:
                 if kind := sniff(path):
                     self.models.append(Found(kind, path, _label(f"{prefix}{relative}")))
-                elif archives.is_archive(head_of(path)):
+                elif archives.is_archive(head_of(path)) and not is_pickle(path):
                     nested.append(path)
                 else:
                     self.others.append(path)
@@ -108,7 +113,7 @@ class _Search:
 
 
 def _label(place: str) -> str:
-    return re.sub(r"/(metadata\.json|saved_model\.pb(txt)?)$", "", place)
+    return re.sub(r"/(metadata\.json|config\.json|saved_model\.pb(txt)?)$", "", place)
 
 
 def _belongs_to(path: Path, model: Found) -> bool:
@@ -118,6 +123,8 @@ def _belongs_to(path: Path, model: Found) -> bool:
 
 def _is_by_product(model: Found, of: Found) -> bool:
     path = model.path
+    if of.format is Format.HF_GPT:  # Its folder often holds the same model in other forms.
+        return model != of and path.is_relative_to(of.path.parent)
     if model.format is of.format:
         return path.suffix == ".pbtxt" and of.path == path.with_suffix(".pb")
     # Training writes graph.pbtxt beside its checkpoints, and an Estimator exports below them.

@@ -13,7 +13,7 @@ from tensormill_shared.errors import BadRequest
 from tensormill_shared.formats import TARGETS, Format, routes
 from tensormill_shared.inspection import MAX_ROWS, Inspection, InspectOptions, NodeSummary
 from tensormill_workers.convert.detect import Found, find_model, reading, size_of
-from tensormill_workers.convert.inspection import op_graph
+from tensormill_workers.convert.inspection import gpt, op_graph
 from tensormill_workers.convert.inspection.op_graph import Operation, Survey
 from tensormill_workers.convert.steps import Context, working
 
@@ -75,10 +75,12 @@ def inspect(
 
 
 def _survey(found: Found, context: Context) -> Survey:
-    if Format.TF_GRAPH in routes(found.format):
+    if len(routes(found.format).get(Format.TF_GRAPH, ())) == 1:
         from tensormill_workers.convert.inspection.tensorflow import survey
 
         return survey(found.format, found.path, context)
+    if Format.GPT in routes(found.format):
+        return gpt.survey(found.format, found.path)
     module = import_module(f"{op_graph.__package__}.{found.format.value}")
     result: Survey = module.survey(found.path, context)
     return result

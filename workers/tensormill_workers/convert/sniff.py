@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tensormill_shared.errors import CorruptFile
 from tensormill_shared.formats import Format
+from tensormill_workers.text.sniff import is_bminf, is_hf_gpt
 
 HEAD_BYTES = 4096
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -39,6 +40,10 @@ def sniff(path: Path) -> Format | None:
     head = head_of(path)
     if head.startswith(HDF5_MAGIC):
         return _hdf5_format(path)
+    if is_bminf(path):
+        return Format.BMINF
+    if is_hf_gpt(path):
+        return Format.HF_GPT
     if head[4:8] == b"TFL3":
         return Format.TFLITE
     if path.name == "metadata.json" and (version := re.search(KERAS_VERSION, head)):

@@ -1,24 +1,25 @@
 """The functions that implement the format graph's edges."""
 
 import gc
-import os
 import re
+import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tensormill_shared.conversion import ConvertOptions
 from tensormill_shared.errors import TensormillError
-from tensormill_shared.formats import Edge, Format
+from tensormill_shared.formats import IN_MEMORY, Edge
+from tensormill_workers import machine
 from tensormill_workers.convert.verify.samples import Case
 
 Step = TypeVar("Step", bound=Callable[[Any, "Context"], Any])
 """Takes and returns a model: the path of its main file or folder, or a `TfGraph`."""
 
-THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREADS = machine.cores()
 """A conversion lets each runtime use every core."""
 
 _STEPS: dict[Edge, Callable[[Any, "Context"], Any]] = {}
@@ -37,6 +38,15 @@ class Context:
     cases: Callable[[], list[Case]] = list
     """Inputs that the source accepts, for an exporter that must know a rank or a size."""
     id_inputs: Collection[str] = ()
+    keeps_ranges: bool = False
+    """Export the ranges learned in quantization-aware training as integers, not as arithmetic."""
+
+    def writing_to(self, out: Path | None = None) -> "Context":
+        """Return the context of one export, into `out` or else into a scratch folder."""
+        return replace(self, out=out or self.new_folder(), scratch=self.new_folder())
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
 
 
 def implements(edge: Edge) -> Callable[[Step], Step]:
@@ -49,7 +59,7 @@ def implements(edge: Edge) -> Callable[[Step], Step]:
 
 def implementation(edge: Edge) -> Callable[[Any, Context], Any]:
     """Return the edge's function, importing its module, and so its framework, on first use."""
-    loads = edge.target is Format.TF_GRAPH
+    loads = edge.target in IN_MEMORY
     module = f"sources.{edge.source.value}" if loads else f"targets.{edge.target.value}"
     import_module(f"{__package__}.{module}")
     return _STEPS[edge]
@@ -66,7 +76,7 @@ def working(
             yield context
     except TensormillError as error:
         folders = "|".join(re.escape(str(folder)) for folder in (source, out, scratch))
-        error.cause = re.sub(rf"({folders})/?(unpacked-\d+/)?", "", error.cause)
+        error.cause = re.sub(rf"({folders})/?(unpacked-\d+/|tmp\w{8}/)*", "", error.cause)
         error.args = (error.cause, error.remedy)
         raise
     finally:

@@ -3,7 +3,7 @@
 import math
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO
 
 import numpy as np
@@ -75,6 +75,15 @@ def npz_inputs(archive: zipfile.ZipFile, signature: Signature) -> dict[str, str]
     }
     others = [member for key, member in members.items() if key.lower() not in TRUTH_KEYS]
     return {UNNAMED: others[0]} if len(others) == 1 and not named else named
+
+
+def read_truth(archive: zipfile.ZipFile) -> Array | None:
+    for member in archive.namelist():
+        if member.removesuffix(".npy").lower() in TRUTH_KEYS:
+            with suppress(ValueError), archive.open(member) as stream:
+                truth = _ArrayReader(stream).whole()
+                return truth if truth.dtype.kind in "biuf" else None
+    return None
 
 
 def read_npz(

@@ -1,12 +1,19 @@
 """The user's samples for a conversion, read as `infer` reads its inputs."""
 
+import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 
-from tensormill_shared.arrays import Tensors
+import numpy as np
+from msgspec.structs import replace
+
+from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.errors import BadInput, TensormillError
-from tensormill_shared.signature import Signature
+from tensormill_shared.records import File
+from tensormill_shared.signature import Signature, fixed_batch
 from tensormill_shared.specs import ConvertSpec
 from tensormill_workers.batching import join_rows
+from tensormill_workers.data import array_files
 from tensormill_workers.data.answering import item_tensors, located
 from tensormill_workers.data.sources import read_inputs
 from tensormill_workers.data.target import Target
@@ -18,6 +25,11 @@ MAX_SAMPLE_BYTES = 1 << 30
 
 def read_samples(spec: ConvertSpec, context: Context, signature: Signature) -> Tensors:
     limit = context.bench.settings.max_unpacked_bytes
+    # As rows of any count: the verifier makes its own batches.
+    rows = all(each.shape and len(each.shape) > 1 for each in signature.inputs)
+    if rows and fixed_batch(signature.inputs):
+        free = (replace(each, shape=(None, *(each.shape or ())[1:])) for each in signature.inputs)
+        signature = replace(signature, inputs=tuple(free))
     target = Target(signature, False, spec.preprocess, limit)
     parts, size = [], 0
     for part in _parts(spec, context, target):
@@ -39,3 +51,18 @@ def _parts(spec: ConvertSpec, context: Context, target: Target) -> Iterator[Tens
             yield item_tensors(item, target)
         except TensormillError as error:
             raise located(error, item) from None
+
+
+def read_truth(spec: ConvertSpec, context: Context) -> Array | None:
+    """Return each row's right class, where the samples are one `.npz` that has them."""
+    if len(spec.samples) != 1:
+        return None
+    file = File("samples", spec.samples[0].digest)
+    path = context.bench.blobs.check_out([file], context.folder("truth")) / file.path
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        truth = array_files.read_truth(archive)
+        if truth is not None and truth.ndim == 2:
+            return np.asarray(truth.argmax(1) if truth.shape[1] > 1 else truth[:, 0], int)
+        if truth is not None and truth.ndim == 1:
+            return truth.astype(int)
+    return None

@@ -11,7 +11,7 @@ from tensormill_shared.arrays import Tensors, conform, fits, match_names, wrong_
 from tensormill_shared.errors import BadInput
 from tensormill_shared.preprocess import PRESETS, Preprocess
 from tensormill_shared.records import Model
-from tensormill_shared.signature import Signature
+from tensormill_shared.signature import Signature, fixed_batch
 from tensormill_workers.data.images import ImageInput
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -41,9 +41,7 @@ class Target:
 
     @cached_property
     def step(self) -> int | None:
-        """The batch size of a model that takes only one."""
-        sizes = {spec.shape[0] if spec.shape else None for spec in self.signature.required_inputs}
-        return sizes.pop() if len(sizes) == 1 else None
+        return fixed_batch(self.signature.required_inputs)
 
     def conform(self, tensors: Tensors) -> Tensors:
         """Fit arrays to the model. An array of `uint8` is pixels, and is scaled as images are."""

@@ -4,18 +4,18 @@ from importlib import import_module
 
 from tensormill_shared.formats import Role
 from tensormill_shared.specs import Spec
-from tensormill_workers.jobs.context import Context, Done, Split
+from tensormill_workers.jobs.context import Context, Outcome
 
 
-def run(spec: Spec, context: Context) -> Done | Split:
-    outcome: Done | Split = import_module(f"{__name__}.{spec.kind}").run(spec, context)
+def run(spec: Spec, context: Context) -> Outcome:
+    outcome: Outcome = import_module(f"{__name__}.{spec.kind}").run(spec, context)
     return outcome
 
 
 def warm_up(role: Role) -> None:
     """Pay for imports before the first job arrives."""
     if role is Role.CONVERT:
-        import_module(f"{__name__}.convert").pipeline.warm_up()
+        import_module("tensormill_workers.convert.pipeline").warm_up()
     else:
         import_module(f"{__name__}.infer")
         import_module("tensormill_workers.runtimes.onnx")

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from tensormill_shared.formats import Role
+from tensormill_shared.generation import Piece
 from tensormill_shared.records import File, Model
 
 if TYPE_CHECKING:
@@ -21,7 +23,11 @@ class Context:
     """Which shard to run, once the job has returned `Split`."""
     parts: int | None
     """How many shards there were, when they have all succeeded and are to be merged."""
+    carried: str | None
+    """What the job's last step passed on with `Forward`."""
     scratch: Path
+    emit: Callable[[int, list[Piece], float], None]
+    """Streams pieces, given how many came before them and the job's progress."""
     progress: Callable[[float, str], None]
 
     def folder(self, name: str) -> Path:
@@ -42,3 +48,13 @@ class Done(Struct, tag=True):
 
 class Split(Struct, tag=True):
     parts: int
+
+
+class Forward(Struct, tag=True):
+    """The job goes on with a worker of another role."""
+
+    role: Role
+    carried: str
+
+
+Outcome = Done | Split | Forward

@@ -2,32 +2,75 @@
 
 import time
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
-from tensormill_shared import names
+from tensormill_shared import names, records
 from tensormill_shared.conversion import ConvertOptions
+from tensormill_shared.formats import Format, Role
 from tensormill_shared.hashing import value_digest
 from tensormill_shared.records import Model
 from tensormill_shared.specs import ConvertSpec
-from tensormill_workers.convert import pipeline
-from tensormill_workers.data.samples import read_samples
-from tensormill_workers.jobs.context import Context, Done
+from tensormill_workers.data.samples import read_samples, read_truth
+from tensormill_workers.jobs import fastest
+from tensormill_workers.jobs.context import Context, Done, Forward
+from tensormill_workers.precision import replay
 
-_INHERITED = ("signature", "inputs", "outputs", "shapes")
+if TYPE_CHECKING:  # A CPU worker runs the last step of `fastest`, and has no converters.
+    from tensormill_workers.convert.original import Conversion
+
+_INHERITED = ("signature", "inputs", "outputs", "shapes", "heads")
 """The options that say which function of its source a model is."""
 
 
-def run(spec: ConvertSpec, context: Context) -> Done:
+def run(spec: ConvertSpec, context: Context) -> Done | Forward:
+    if context.carried:
+        return fastest.choose(context.carried, spec, context)
+    from tensormill_workers.convert import pipeline
+
     catalog = context.bench.catalog
     if spec.model:
         spec = _from_original(spec, catalog.model(spec.model))
-    model_id = names.model_id(_recipe(spec))
-    cached = catalog.find_model(model_id)
-    if cached and not catalog.missing_blobs(file.digest for file in cached.files):
-        context.progress(1, "The same conversion is in the cache.")
-        return Done(cached, spec.name, summary={"cached": True})
-    return Done(_convert(spec, model_id, context), spec.name, summary={"cached": False})
+    recipe = _recipe(spec)
+    if spec.to is Format.FASTEST:
+        return _build_candidates(spec, recipe, context)
+    if cached := fastest.from_cache(names.model_id(recipe), spec, context):
+        return cached
+    out, given = context.folder("out"), context.folder("tokenizer")
+    made = pipeline.convert(
+        target=spec.to,
+        out=out,
+        tokenizer=context.bench.blobs.check_out(spec.tokenizer, given) if spec.tokenizer else None,
+        **_arguments(spec, context),
+    )
+    context.progress(0.97, "Storing the model.")
+    model = _stored(made, spec.to, out, names.model_id(recipe), spec, context)
+    return Done(model, spec.name, summary={"cached": False})
+
+
+def _build_candidates(spec: ConvertSpec, recipe: str, context: Context) -> Forward:
+    from tensormill_workers.convert import pipeline
+
+    catalog, key = context.bench.catalog, f"candidates/{recipe}.json"
+    known = catalog.read(key, fastest.Candidates)
+    if known is None or catalog.missing_blobs(known.blobs):
+        field = pipeline.candidates(**_arguments(spec, context))
+        context.progress(0.7, "Storing the candidates.")
+        cases, truth = field.trial.held_out, field.trial.truth
+        recorded = replay.record([c.inputs for c in cases], [c.expected for c in cases])
+        built = fastest.Candidates(
+            models=[
+                _stored(each.conversion, each.format, each.folder, "", spec, context)
+                for each in field.entrants
+            ],
+            rejected=field.rejected,
+            held_out=catalog.put_bytes(recorded),
+            truth=None if truth is None else truth.tolist(),
+        )
+        catalog.store.put(key, records.encode(built))
+    return Forward(spec.on or Role.CPU, key)
 
 
 def _from_original(spec: ConvertSpec, stored: Model) -> ConvertSpec:
@@ -38,6 +81,7 @@ def _from_original(spec: ConvertSpec, stored: Model) -> ConvertSpec:
         spec,
         model=None,
         source=stored.source,
+        tokenizer=spec.tokenizer or (stored.tokenizer if spec.to is Format.ONNX else ()),
         options=ConvertOptions(**options),
         preprocess=spec.preprocess or stored.preprocess,
         labels=spec.labels or stored.labels,
@@ -45,37 +89,44 @@ def _from_original(spec: ConvertSpec, stored: Model) -> ConvertSpec:
 
 
 def _recipe(spec: ConvertSpec) -> str:
+    from tensormill_workers.convert.toolchain import toolchain
+
     # A lone file's name means nothing, since formats are told by content.
     source = spec.source[0].digest if len(spec.source) == 1 else sorted(map(repr, spec.source))
-    samples = [upload.digest for upload in spec.samples]
+    given = [[upload.digest for upload in spec.samples], [file.digest for file in spec.tokenizer]]
     return value_digest(
-        [source, spec.to, spec.options, samples, spec.preprocess, spec.labels, pipeline.toolchain()]
+        [source, spec.to, spec.options, given, spec.preprocess, spec.labels, toolchain()]
     )
 
 
-def _convert(spec: ConvertSpec, model_id: str, context: Context) -> Model:
-    out = context.folder("out")
-    made = pipeline.convert(
-        context.bench.blobs.check_out(spec.source, context.folder("source")),
-        spec.to,
-        spec.options,
-        out=out,
-        scratch=context.folder("work"),
-        samples=partial(read_samples, spec, context) if spec.samples else None,
-        progress=context.progress,
-        max_unpacked_bytes=context.bench.settings.max_unpacked_bytes,
-    )
-    context.progress(0.97, "Storing the model.")
+def _arguments(spec: ConvertSpec, context: Context) -> dict[str, Any]:
+    return {
+        "source": context.bench.blobs.check_out(spec.source, context.folder("source")),
+        "options": spec.options,
+        "scratch": context.folder("work"),
+        "samples": partial(read_samples, spec, context) if spec.samples else None,
+        "truth": read_truth(spec, context),
+        "progress": context.progress,
+        "max_unpacked_bytes": context.bench.settings.max_unpacked_bytes,
+    }
+
+
+def _stored(
+    made: "Conversion", kind: Format, out: Path, model_id: str, spec: ConvertSpec, context: Context
+) -> Model:
+    catalog = context.bench.catalog
     return Model(
         id=model_id,
-        format=spec.to,
-        files=context.bench.catalog.put_folder(out),
+        format=kind,
+        files=catalog.put_folder(out),
         entry=made.entry,
         signature=made.signature,
         batchable=made.batchable,
         report=made.report,
+        replay=catalog.put_bytes(made.replay) if made.replay else None,
         source_format=made.source_format,
         source=spec.source,
+        tokenizer=spec.tokenizer,
         options=spec.options,
         preprocess=spec.preprocess,
         labels=spec.labels,

@@ -13,7 +13,7 @@ from tensormill_shared.specs import Submission
 from tensormill_workers import jobs
 from tensormill_workers.jobs.context import Context
 from tensormill_workers.node.child import join_parent
-from tensormill_workers.node.messages import Event, Failed, Progress, Ready, Task
+from tensormill_workers.node.messages import Emitted, Event, Failed, Progress, Ready, Task
 from tensormill_workers.workbench import Workbench
 
 log = logging.getLogger(__spec__.name)
@@ -39,6 +39,8 @@ def main() -> None:
                 job=task.job,
                 part=task.part,
                 parts=task.parts,
+                carried=task.carried,
+                emit=lambda start, pieces, fraction: send(Emitted(start, pieces, fraction)),
                 scratch=Path(scratch),
                 progress=lambda fraction, message: send(Progress(fraction, message)),
             )

@@ -3,12 +3,14 @@
 from msgspec import Struct
 
 from tensormill_shared.errors import Problem
-from tensormill_workers.jobs.context import Done, Split
+from tensormill_shared.generation import Piece
+from tensormill_workers.jobs.context import Outcome
 
 
 class Task(Struct):
     job: str
     submission: bytes
+    carried: str | None
     part: int | None
     parts: int | None
 
@@ -22,8 +24,14 @@ class Progress(Struct, tag=True):
     message: str
 
 
+class Emitted(Struct, tag=True):
+    start: int
+    pieces: list[Piece]
+    fraction: float
+
+
 class Failed(Struct, tag=True):
     problem: Problem
 
 
-Event = Ready | Progress | Failed | Done | Split
+Event = Ready | Progress | Emitted | Failed | Outcome

@@ -24,9 +24,9 @@ from tensormill_shared.settings import Settings
 from tensormill_shared.status import Worker
 from tensormill_shared.store import open_store
 from tensormill_workers import machine
-from tensormill_workers.jobs.context import Done, Split
+from tensormill_workers.jobs.context import Forward, Outcome, Split
 from tensormill_workers.node.child import Brief, Child
-from tensormill_workers.node.messages import Task
+from tensormill_workers.node.messages import Emitted, Progress, Task
 from tensormill_workers.node.publish import publish
 from tensormill_workers.node.slot import Interrupted, Slot
 from tensormill_workers.node.workspace import workspace
@@ -104,13 +104,19 @@ class Node:
     def _see_through(self, attempt: Attempt, slot: Slot) -> None:
         refused = self._held[attempt] = threading.Event()
 
-        def report(fraction: float, message: str) -> None:
+        def report(news: Progress | Emitted) -> None:
             with suppress(RedisError):
-                if not self._ledger.report(attempt, fraction, message):
+                if isinstance(news, Emitted):
+                    held = self._ledger.emit(attempt, news.start, news.pieces, news.fraction)
+                else:
+                    held = self._ledger.report(attempt, news.fraction, news.message)
+                if not held:
                     refused.set()
 
         try:
-            task = Task(attempt.job, attempt.submission, attempt.part, attempt.parts)
+            task = Task(
+                attempt.job, attempt.submission, attempt.carried, attempt.part, attempt.parts
+            )
             self._conclude(
                 attempt, slot.run(task, report, lambda: refused.is_set() or self._late())
             )
@@ -124,9 +130,11 @@ class Node:
         finally:
             del self._held[attempt]
 
-    def _conclude(self, attempt: Attempt, outcome: Done | Split) -> None:
+    def _conclude(self, attempt: Attempt, outcome: Outcome) -> None:
         if isinstance(outcome, Split):
             self._insist(lambda: self._ledger.split(attempt, outcome.parts))
+        elif isinstance(outcome, Forward):
+            self._insist(lambda: self._ledger.forward(attempt, outcome.role.value, outcome.carried))
         elif attempt.part is not None:
             self._insist(lambda: self._ledger.succeed(attempt, None))
         elif self._insist(lambda: self._ledger.seal(attempt)):

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from tensormill_shared.errors import Crashed, OutOfMemory, TensormillError
-from tensormill_workers.jobs.context import Done, Split
+from tensormill_workers.jobs.context import Done, Forward, Outcome, Split
 from tensormill_workers.node.child import Brief, Child
-from tensormill_workers.node.messages import Event, Failed, Progress, Task
+from tensormill_workers.node.messages import Emitted, Event, Failed, Progress, Task
 
 _WATCH_SECONDS = 0.1
 _MAX_GROWTH_BYTES = 3 << 30
@@ -36,16 +36,19 @@ class Slot:
             self._warm_bytes = self._child.memory_bytes()
 
     def run(
-        self, task: Task, report: Callable[[float, str], object], interrupted: Callable[[], bool]
-    ) -> Done | Split:
+        self,
+        task: Task,
+        report: Callable[[Progress | Emitted], None],
+        interrupted: Callable[[], bool],
+    ) -> Outcome:
         self._child.send(task)
         while True:
             match event := self._next_event(interrupted):
-                case Progress(fraction, message):
-                    report(fraction, message)
+                case Progress() | Emitted():
+                    report(event)
                 case Failed(problem):
                     raise TensormillError.from_problem(problem)
-                case Done() | Split():
+                case Done() | Split() | Forward():
                     return event
 
     def close(self) -> None:

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import psutil
 
+from tensormill_shared.errors import Problem, WrongHere
 from tensormill_shared.records import Model
 from tensormill_workers import runtimes
 from tensormill_workers.batching import Batcher
 from tensormill_workers.blob_cache import BlobCache
+from tensormill_workers.precision import replay
 
 
 class ModelCache:
@@ -21,6 +23,7 @@ class ModelCache:
     def __init__(self, blobs: BlobCache, folder: Path, budget: int) -> None:
         self._blobs, self._folder, self._budget = blobs, folder, budget
         self._loaded: OrderedDict[tuple[str, int], tuple[Batcher, int]] = OrderedDict()
+        self._wrong_here: dict[str, Problem] = {}
         self._table = threading.Lock()
         self._loading = threading.Lock()
 
@@ -39,17 +42,23 @@ class ModelCache:
             return self._loaded[key][0]
 
     def _load(self, key: tuple[str, int], model: Model, threads: int) -> Batcher:
+        if problem := self._wrong_here.get(model.id):
+            raise WrongHere.from_problem(problem)
         self._make_room(model.report.model_bytes)
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         before = psutil.Process().memory_info().rss
         try:
             self._blobs.check_out(model.files, folder)
             runtime = runtimes.load(model.format, folder / model.entry, threads)
-        except BaseException:
+            if model.replay:
+                replay.check(runtime, self._blobs.read(model.replay), model.report.tolerance)
+        except BaseException as error:
+            if isinstance(error, WrongHere):
+                self._wrong_here[model.id] = error.problem
             shutil.rmtree(folder)
             raise
         size = max(model.report.model_bytes, psutil.Process().memory_info().rss - before)
-        batcher = Batcher(runtime, model)
+        batcher = Batcher(runtime, model, folder / model.entry)
         weakref.finalize(batcher, shutil.rmtree, folder, ignore_errors=True)
         weakref.finalize(batcher, runtime.close)
         self._make_room(size)

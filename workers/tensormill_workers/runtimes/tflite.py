@@ -10,7 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 from tensormill_shared.arrays import Tensors, as_strings
 from tensormill_shared.errors import CorruptFile, Unsupported
 from tensormill_shared.signature import Signature, TensorSpec
-from tensormill_workers.runtimes.protocol import rejected
+from tensormill_workers.runtimes.protocol import Runtime, rejected
 
 Details = dict[str, dict[str, Any]]
 """LiteRT's description of each tensor, by the model's name for it."""
@@ -80,7 +80,30 @@ class TfliteRuntime:
         self.interpreter = None
 
 
-load = TfliteRuntime
+class _Replicas:
+    """An interpreter runs one call at a time, so calls that overlap each get their own."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._idle = [TfliteRuntime(path, 1)]
+        self.signature = self._idle[0].signature
+
+    def infer(self, inputs: Tensors) -> Tensors:
+        try:
+            replica = self._idle.pop()
+        except IndexError:
+            replica = TfliteRuntime(self._path, 1)
+        try:
+            return replica.infer(inputs)
+        finally:
+            self._idle.append(replica)
+
+    def close(self) -> None:
+        self._idle.clear()
+
+
+def load(path: Path, threads: int) -> Runtime:
+    return _Replicas(path) if threads == 1 else TfliteRuntime(path, threads)
 
 
 def _spec(name: str, details: dict[str, Any]) -> TensorSpec:

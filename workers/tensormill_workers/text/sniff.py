@@ -33,12 +33,15 @@ def is_hf_gpt(path: Path) -> bool:
     return bool(config.get("model_type", "gpt2") == "gpt2" and {"n_embd", "n_head"} <= set(config))
 
 
-def refuse_pickle(path: Path) -> None:
-    """Raise `UnsafeFile` for a pickle, bare or in the zip that PyTorch writes."""
-    is_pickle = PICKLE_OPENING.match(_head(path)) is not None
+def is_pickle(path: Path) -> bool:
+    """Tell a pickle, bare or in the zip that PyTorch writes."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        is_pickle |= any(name.endswith("/data.pkl") for name in archive.namelist())
-    if is_pickle:
+        return any(name.endswith("/data.pkl") for name in archive.namelist())
+    return PICKLE_OPENING.match(_head(path)) is not None
+
+
+def refuse_pickle(path: Path) -> None:
+    if is_pickle(path):
         raise UnsafeFile(
             f"{path.name} is a pickle, and loading one can run any code.",
             "If you trust it, load it yourself and save it as safetensors with save_pretrained().",

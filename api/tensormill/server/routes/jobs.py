@@ -16,9 +16,10 @@ from tensormill.server.services import Mill, Services
 from tensormill_shared import names
 from tensormill_shared.errors import NotFound, NoWorker
 from tensormill_shared.specs import Submission
-from tensormill_shared.status import JobPage, JobStatus, LogLine, State
+from tensormill_shared.status import JobPage, JobStatus, LogLine, State, Stream
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+Wait = Annotated[float, Query(ge=0, le=60)]
 _RECHECK_SECONDS = 2
 """A worker's death sends no event, so a waiting request looks again this often."""
 
@@ -47,10 +48,27 @@ def list_jobs(
 async def show(
     job: str,
     mill: Mill,
-    wait: Annotated[float, Query(ge=0, le=60)] = 0,
+    wait: Wait = 0,
     revision: int | None = None,
 ) -> Response:
     """Return the job once it has ended or is past `revision`, or after `wait` seconds."""
+    return as_json(await _awaited(mill, job, wait, revision))
+
+
+@router.get("/{job}/stream", **bodies(Stream))
+async def stream(
+    job: str,
+    mill: Mill,
+    start: Annotated[int, Query(ge=0, le=2**53)] = 0,
+    wait: Wait = 0,
+    revision: int | None = None,
+) -> Response:
+    """Wait as above, and add the generated pieces after the first `start`."""
+    status = await _awaited(mill, job, wait, revision)
+    return as_json(Stream(await run_in_threadpool(mill.ledger.pieces, job, start), status))
+
+
+async def _awaited(mill: Services, job: str, wait: float, revision: int | None) -> JobStatus:
     deadline, first = time.monotonic() + wait, None
     with mill.events.watch(job) as changed:
         while True:
@@ -59,7 +77,7 @@ async def show(
             first, left = first or status, deadline - time.monotonic()
             moved = status.revision > revision if revision is not None else False
             if status.done or moved or status.blocked != first.blocked or left <= 0:
-                return as_json(status)
+                return status
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(changed.wait(), min(left, _RECHECK_SECONDS))
 

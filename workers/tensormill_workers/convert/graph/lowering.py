@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensormill_workers.convert.graph.grid import Grid
 from tensormill_workers.convert.graph.ir import Body, Node
 from tensormill_workers.convert.graph.simplify import simplify
 from tensormill_workers.convert.graph.splice import splice
@@ -30,25 +31,21 @@ def lower(graph: Body, ops: Iterable[str]) -> None:
         simplify(graph)
 
 
+def learned_grid(body: Body, node: Node) -> Grid | None:
+    """Return a FakeQuant node's levels, unless they are computed as the model runs."""
+    ends: list[Any] = list(map(body.constant, node.inputs[1:]))
+    if node.op == "FakeQuantWithMinMaxArgs":
+        ends = [np.float32(node.attrs["min"].f), np.float32(node.attrs["max"].f)]
+    if any(end is None for end in ends):
+        return None
+    return Grid.learned(ends[0], ends[1], node.attrs["num_bits"].i, node.attrs["narrow_range"].b)
+
+
 def _fake_quant(body: Body, node: Node) -> Replacement:
     """Exporters turn these into integer kernels, which round differently from the source."""
-    low: Any
-    high: Any
-    if node.op == "FakeQuantWithMinMaxArgs":
-        low, high = np.float32(node.attrs["min"].f), np.float32(node.attrs["max"].f)
-    else:
-        low, high = map(body.constant, node.inputs[1:])
-    if low is None or high is None:
+    if (grid := learned_grid(body, node)) is None:
         return None
-    first = np.float32(node.attrs["narrow_range"].b)
-    last = np.float32(2 ** node.attrs["num_bits"].i - 1)
-    # As in TensorFlow's kernel, the range moves until zero falls exactly on a level.
-    is_empty = low == high
-    span = np.where(is_empty, np.float32(1), high - low)
-    step, inverse = span / (last - first), (last - first) / span
-    zero = np.floor(np.clip(first - low / step, first, last) + np.float32(0.5))
-    bottom = np.where(is_empty, np.float32(0), (first - zero) * step)
-    top = np.where(is_empty, np.float32(0), (last - zero) * step)
+    bottom, top, step, inverse, _ = grid
 
     def quantize(x: Any, *_: Any) -> Any:
         clamped = tf.maximum(tf.minimum(x, top), bottom)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensormill_shared.arrays import Tensors
 from tensormill_workers.convert.graph.encoded import encoded_samples
 from tensormill_workers.convert.graph.ir import V1_CONTROL_FLOW, Body, Node, node_name
+from tensormill_workers.convert.graph.lowering import FAKE_QUANT
 from tensormill_workers.convert.graph.model import TfGraph, open_session
 from tensormill_workers.convert.graph.precision import uses
 from tensormill_workers.convert.steps import Context
@@ -48,6 +49,7 @@ def describe(graph: TfGraph, context: Context) -> Subject:
     for dtype, precision in [(tf.float16, FLOAT16), (tf.bfloat16, BFLOAT16)]:
         if uses(body, dtype):
             subject.precision = precision
+    subject.has_learned_ranges = bool(body.everywhere(*FAKE_QUANT))
     if not graph.state:
         subject.inner_tensors = _traceable(graph.as_saved)
         for name, tensor in zip(graph.outputs, graph.as_saved.results, strict=True):

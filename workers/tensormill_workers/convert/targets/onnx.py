@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensormill_shared.errors import BadRequest
-from tensormill_shared.formats import ACCEPT_ONNX, EXPORT_ONNX, TFLITE_TO_ONNX
+from tensormill_shared.formats import ACCEPT_ONNX, EXPORT_ONNX, GPT_TO_ONNX, TFLITE_TO_ONNX
 from tensormill_workers.convert.steps import Context, implements
 from tensormill_workers.convert.targets import onnx_file, tflite_file
+from tensormill_workers.text import export_onnx as export_gpt
+from tensormill_workers.text.gpt import Gpt
 
 if TYPE_CHECKING:
     from tensormill_workers.convert.graph.model import TfGraph
@@ -33,6 +35,11 @@ def tflite_to_onnx(path: Path, context: Context) -> Path:
     names = {tensor.spec.name: name for name, tensor in (inputs | outputs).items()}
     onnx_file.write(*from_tflite(path, names, _opset(context)), context.out / ENTRY)
     return context.out / ENTRY
+
+
+@implements(GPT_TO_ONNX)
+def gpt_to_onnx(gpt: Gpt, context: Context) -> Path:
+    return export_gpt.write(gpt, context.options.precision, context.out, context.notes)
 
 
 @implements(ACCEPT_ONNX)

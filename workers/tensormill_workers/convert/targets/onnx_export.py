@@ -33,7 +33,7 @@ def export(graph: TfGraph, opset: int, context: Context) -> tf2onnx_patches.Conv
             f"{shared.pop()!r} names both an input and an output, which ONNX does not allow.",
             "Rename one of them, or choose other --outputs.",
         )
-    lower(body, LOWERED)
+    lower(body, [op for op in LOWERED if not (context.keeps_ranges and op in FAKE_QUANT)])
     widen(body, [tf.bfloat16])
     try:
         # As they are, the usual recurrent layers become single ONNX ops.

@@ -15,6 +15,8 @@ from tf2onnx import handler, optimizer, tf_loader, tfonnx, utils
 
 from tensormill_shared.arrays import Array
 from tensormill_shared.errors import TensormillError, Unsupported
+from tensormill_workers.convert.graph.grid import Grid
+from tensormill_workers.convert.graph.lowering import FAKE_QUANT
 from tensormill_workers.convert.graph.protos import LIGHT_ELEMENTS
 from tensormill_workers.convert.targets.onnx_file import nested
 
@@ -141,6 +143,31 @@ class _DynamicUpdateSlice:
         inside = emit("Pad", emit("Expand", np.float32(1), size), pads)
         chosen = emit("Cast", inside, to=onnx.TensorProto.BOOL)
         _become_identity(graph, node, emit("Where", chosen, emit("Pad", part, pads), whole))
+
+
+@handler.tf_op(list(FAKE_QUANT))
+class _FakeQuant:
+    """Unsigned levels hold any learned range, and no processor saturates on them."""
+
+    @classmethod
+    def version_10(cls, graph: Any, node: Any, **_: Any) -> None:
+        if node.type == "FakeQuantWithMinMaxArgs":
+            low, high = (np.float32(node.get_attr_value(end)) for end in ("min", "max"))
+        else:
+            low, high = (end.get_tensor_value(as_list=False) for end in node.inputs[1:])
+        bits, narrow = node.get_attr_value("num_bits", 8), node.get_attr_value("narrow_range", 0)
+        utils.make_sure(bits <= 8, "it has %d bits", bits)
+        emit, grid, x = _emitter(graph), Grid.learned(low, high, bits, narrow), node.input[0]
+        levels = (grid.step.astype(np.float32), grid.zero.astype(np.uint8))
+        axis = {"axis": graph.get_rank(x) - 1} if grid.step.ndim else {}
+        if node.inputs[0].is_const():
+            clamped = np.clip(node.inputs[0].get_tensor_value(as_list=False), grid.bottom, grid.top)
+            integers: Any = (np.floor(clamped * grid.inverse + 0.5) + grid.zero).astype(np.uint8)
+        else:
+            if narrow or bits < 8:
+                x = emit("Max", emit("Min", x, grid.top), grid.bottom)
+            integers = emit("QuantizeLinear", x, *levels, **axis)
+        _become_identity(graph, node, emit("DequantizeLinear", integers, *levels, **axis))
 
 
 class _Shelf:

@@ -15,7 +15,7 @@ from tensormill_workers.convert.graph import protos
 from tensormill_workers.convert.graph.control_flow import upgrade_loops
 from tensormill_workers.convert.graph.ir import Body
 from tensormill_workers.convert.graph.lists import lists_to_tensors, update_slice
-from tensormill_workers.convert.graph.lowering import FAKE_QUANT, lower
+from tensormill_workers.convert.graph.lowering import FAKE_QUANT, learned_grid, lower
 from tensormill_workers.convert.graph.model import TfGraph
 from tensormill_workers.convert.graph.precision import widen
 from tensormill_workers.convert.steps import Context, implements
@@ -31,7 +31,7 @@ LOWERED = (*FAKE_QUANT, "DenseBincount", "StridedSlice")
 def export_tflite(graph: TfGraph, context: Context) -> Path:
     graph = graph.pure_copy()
     graph.pin_ranks(context)
-    lower(graph.body, LOWERED)
+    lower(graph.body, [op for op in LOWERED if not (context.keeps_ranges and op in FAKE_QUANT)])
     widen(graph.body, [tf.float16, tf.bfloat16])
     upgrade_loops(graph.body)
     lists_to_tensors(graph.body, update_slice)
@@ -47,6 +47,8 @@ def export_tflite(graph: TfGraph, context: Context) -> Path:
             saved_model_version=1,
             saved_model_tags={"serve"},
             saved_model_exported_names=[SIGNATURE],
+            inference_type=_integer_type(graph.body) if context.keeps_ranges else tf.float32,
+            inference_input_type=tf.float32,
         )
     except ConverterError as error:
         raise _unsupported(str(error), graph.body) from error
@@ -57,6 +59,15 @@ def export_tflite(graph: TfGraph, context: Context) -> Path:
 @implements(ACCEPT_TFLITE)
 def accept_tflite(path: Path, context: Context) -> Path:
     return Path(shutil.copyfile(path, context.out / ENTRY))
+
+
+def _integer_type(graph: Body) -> tf.DType:
+    """TFLite's signed kernels need weights centred on zero, which TF1's training did not give."""
+    for body, node in graph.everywhere(*FAKE_QUANT):
+        grid, is_weight = learned_grid(body, node), body.constant(node.inputs[0]) is not None
+        if is_weight and grid and (grid.zero != 128).any():
+            return tf.uint8
+    return tf.int8
 
 
 def _unsupported(message: str, body: Body) -> Unsupported:

@@ -40,7 +40,9 @@ def rows_are_independent(
 
 def _keeps_its_answer(model: Runtime, batch: Tensors, row: int, ids: Collection[str]) -> bool:
     alone = model.infer({name: array[row : row + 1] for name, array in batch.items()})
-    order = [(row + step) % rows_of(batch) for step in (-1, 0, 1)]
+    others = [(row + step) % rows_of(batch) for step in range(1, rows_of(batch))]
+    unlike = [n for n in others if any(not np.array_equal(v[n], v[row]) for v in batch.values())]
+    order = [(unlike or others)[-1], row, (unlike or others)[0]]
     crowd = {k: v[order] if k in ids else _wild(v[order]) for k, v in batch.items()}
     if all(np.array_equal(array[0], array[1]) for array in crowd.values()):
         return False  # Copies of one row show nothing.

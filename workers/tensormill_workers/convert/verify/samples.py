@@ -10,7 +10,7 @@ import numpy as np
 
 from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.errors import BadInput, Unsupported
-from tensormill_shared.signature import TensorSpec
+from tensormill_shared.signature import TensorSpec, fixed_batch
 from tensormill_workers.convert.verify.hints import Hints
 from tensormill_workers.runtimes.protocol import Runtime
 
@@ -106,6 +106,10 @@ def generate(specs: list[TensorSpec], source: Runtime, hints: Hints) -> list[Cas
 
 def from_given(given: Tensors, specs: list[TensorSpec], source: Runtime) -> list[Case]:
     """Return the user's rows in batches; of very many, an evenly spread part."""
+    if (size := fixed_batch(specs)) and (total := rows_of(given)) > size:
+        starts = range(0, min(total, max(size, MAX_GIVEN_ROWS)) - size + 1, size)
+        batches = [{k: v[start : start + size] for k, v in given.items()} for start in starts]
+        return [Case(batch, source.infer(batch)) for batch in batches]
     free = {s.name for s in specs if s.shape is None or (s.shape and s.shape[0] is None)}
     batched = {name: array for name, array in given.items() if name in free and array.ndim}
     lengths = {len(array) for array in batched.values()}

@@ -21,6 +21,8 @@ class Subject:
     """By output, an absolute difference that the format itself makes unavoidable."""
     couples_rows: bool = False
     """The graph has an op that shares something, such as a scale, between rows."""
+    has_learned_ranges: bool = False
+    """It was trained to be quantized."""
     inner_tensors: Sequence[str] = ()
     """The names that `trace` takes, each after those that it is computed from."""
     unsaturated: dict[str, list[str]] = field(default_factory=dict)

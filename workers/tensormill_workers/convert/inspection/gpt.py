@@ -1,0 +1,16 @@
+"""Surveying a GPT checkpoint, which has tensors and no graph."""
+
+from pathlib import Path
+
+from tensormill_shared.formats import Format
+from tensormill_shared.inspection import StoredTensor
+from tensormill_workers.convert.inspection import op_graph
+from tensormill_workers.convert.inspection.op_graph import OpGraph, Survey
+from tensormill_workers.text import bminf, huggingface
+
+
+def survey(kind: Format, path: Path) -> Survey:
+    specs = (bminf if kind is Format.BMINF else huggingface).tensors(path)
+    tensors = [op_graph.global_tensor(s.name, op_graph.type_text(s.dtype, s.shape)) for s in specs]
+    graph = OpGraph([], tensors)
+    return Survey(graph, {}, op_graph.layers_of(graph), tensors=list(map(StoredTensor, specs)))

@@ -1,0 +1,1 @@
+"""Lowering a verified float model's precision, layer by layer."""

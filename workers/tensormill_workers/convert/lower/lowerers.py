@@ -1,0 +1,86 @@
+"""The ways of lowering each format to each precision."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tensormill_shared.conversion import Precision
+from tensormill_shared.formats import Format
+from tensormill_workers.convert.lower.onnx_int8 import OnnxInt8
+from tensormill_workers.convert.lower.trial import Trial
+from tensormill_workers.convert.original import Original
+
+
+@dataclass(frozen=True)
+class Lowerer:
+    layers: Sequence[str]
+    """Those that can be lowered, from first to last."""
+    write: Callable[[Collection[str], Path], Path]
+    """Writes the model into a folder with these layers lowered, and returns its entry."""
+    barred: Sequence[str] = ()
+    """Layers that are known to need float."""
+
+
+def of(
+    original: Original,
+    trial: Trial,
+    target: Format,
+    precision: Precision,
+    path: Path,
+    for_cpu: bool = False,
+) -> Lowerer:
+    """`path` is the float model: ONNX for OpenVINO, and otherwise in the target's format."""
+    if target is Format.OPENVINO:
+        from tensormill_workers.convert.targets import openvino
+
+        if precision == "bf16":
+            return Lowerer(["all"], lambda _, out: openvino.write(path, out, bf16=True))
+        return by_way_of_onnx(of(original, trial, Format.ONNX, precision, path, True), original)
+    if precision == "int8" and original.subject.has_learned_ranges:
+
+        def as_learned(_: Collection[str], out: Path) -> Path:
+            return original.write(
+                target, replace(original.context.writing_to(out), keeps_ranges=True)
+            )
+
+        return Lowerer(["all with learned ranges"], as_learned)
+    if target is Format.TFLITE:
+        return _for_tflite(precision, path, trial)
+    return _for_onnx(precision, path, trial, for_cpu)
+
+
+def _for_tflite(precision: Precision, path: Path, trial: Trial) -> Lowerer:
+    from tensormill_workers.convert.lower import tflite  # It needs TensorFlow.
+
+    if precision == "int8":
+        static = tflite.TfliteInt8(path, trial.calibration)
+        return Lowerer(static.layers, static.write)
+    weights = tflite.TfliteFp16(path) if precision == "fp16" else tflite.TfliteDynamicInt8(path)
+    return Lowerer(weights.layers, weights.write)
+
+
+def _for_onnx(precision: Precision, path: Path, trial: Trial, for_cpu: bool) -> Lowerer:
+    from tensormill_workers.convert.lower import (
+        onnx_tools,
+    )  # ONNX Runtime's tools are slow to load.
+
+    if precision == "int8":
+        static = OnnxInt8(path, trial.calibration, symmetric=not for_cpu)
+        return Lowerer(static.layers, static.write)
+    if precision == "fp16":
+        half = onnx_tools.OnnxFp16(path, [case.inputs for case in trial.search])
+        return Lowerer(half.safe, half.write, [x for x in half.layers if x not in half.safe])
+    dynamic = onnx_tools.OnnxDynamicInt8(path, convolutions=not for_cpu)
+    return Lowerer(dynamic.layers, dynamic.write)
+
+
+def by_way_of_onnx(onnx: Lowerer, original: Original) -> Lowerer:
+    """Return OpenVINO's form of whatever `onnx` writes."""
+    from tensormill_workers.convert.targets import openvino
+
+    def write(layers: Collection[str], out: Path) -> Path:
+        with TemporaryDirectory(dir=original.context.scratch) as folder:
+            return openvino.write(onnx.write(layers, Path(folder)), out, bf16=False)
+
+    return Lowerer(onnx.layers, write)

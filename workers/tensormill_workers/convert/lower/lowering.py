@@ -1,0 +1,138 @@
+"""Lowers a model's precision as far as its error budget allows."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from tensormill_shared.arrays import Tensors
+from tensormill_shared.conversion import Precision, Report
+from tensormill_shared.errors import BadInput, Unsupported, VerificationFailed
+from tensormill_shared.formats import Format
+from tensormill_workers import runtimes
+from tensormill_workers.convert.lower import lowerers, search
+from tensormill_workers.convert.lower.lowerers import Lowerer
+from tensormill_workers.convert.lower.trial import Trial
+from tensormill_workers.convert.original import Conversion, Original
+from tensormill_workers.convert.steps import THREADS
+from tensormill_workers.convert.verify.proof import failure
+from tensormill_workers.convert.verify.samples import Case, rows_of
+from tensormill_workers.precision import budget, replay
+from tensormill_workers.precision.agreement import agreements
+
+
+def at_precision(original: Original, target: Format) -> Conversion:
+    context, precision = original.context, original.context.options.precision
+    if precision is None or precision == "fp32":
+        return original.export(target, context.out)
+    calibrates = precision == "int8" and not original.subject.has_learned_ranges
+    trial = Trial.of(original, calibrates)
+    # OpenVINO is lowered by way of the ONNX model that it is made from.
+    start = Format.ONNX if target is Format.OPENVINO else target
+    exact = original.export(start, folder := context.new_folder())
+    lowering = Lowering(original, trial, target, precision, exact)
+    return lowering.run(
+        lowerers.of(original, trial, target, precision, folder / exact.entry), context.out
+    )
+
+
+class Lowering:
+    def __init__(
+        self,
+        original: Original,
+        trial: Trial,
+        target: Format,
+        precision: Precision,
+        exact: Conversion,
+    ) -> None:
+        self._original, self._trial, self._exact = original, trial, exact
+        self._target, self._precision = target, precision
+        self._budget = original.context.options.max_error or budget.DEFAULT_BUDGET
+        self.chosen: Sequence[str] = ()
+        """The layers that the last model written has lowered."""
+
+    def run(self, lowerer: Lowerer, out: Path, first: Sequence[str] | None = None) -> Conversion:
+        """Lower every layer, or the layers `first`; if that costs too much, lower fewer."""
+        if not lowerer.layers:
+            raise Unsupported(
+                f"The model has no float32 layer that {self._precision} applies to.",
+                "Leave out --precision, or choose another.",
+            )
+        self._say(f"Lowering {len(lowerer.layers)} layers")
+        made = whole = self._judged(lowerer, lowerer.layers if first is None else first, out)
+        if not made.report.passed and len(lowerer.layers) > 1:
+            self._say(f"The error is {budget.worst(made.report.outputs):.2g}; finding its cause")
+            for layers in search.choices(
+                lowerer.layers, lambda layers: self._error(lowerer, layers), self._budget
+            ):
+                self._say(f"Trying with {len(lowerer.layers) - len(layers)} layers in float")
+                if (made := self._judged(lowerer, layers, out)).report.passed:
+                    break
+        if not made.report.passed:
+            raise _failure(min(made.report, whole.report, key=lambda r: budget.worst(r.outputs)))
+        return made
+
+    def _say(self, message: str) -> None:
+        self._original.request.progress(0.5, f"{self._target.value} {self._precision}: {message}")
+
+    def _error(self, lowerer: Lowerer, layers: Sequence[str]) -> float:
+        folder, cases = self._original.context.new_folder(), self._trial.search
+        try:
+            with closing(
+                runtimes.load(self._target, lowerer.write(layers, folder), THREADS)
+            ) as model:
+                actual = [model.infer(case.inputs) for case in cases]
+        except BadInput:
+            return float("inf")
+        finally:
+            shutil.rmtree(folder)
+        return budget.worst(budget.judge(_expected(cases), actual, self._budget))
+
+    def _judged(self, lowerer: Lowerer, layers: Sequence[str], out: Path) -> Conversion:
+        shutil.rmtree(out)
+        out.mkdir()
+        path, cases, self.chosen = lowerer.write(layers, out), self._trial.held_out, layers
+        with closing(runtimes.load(self._target, path, THREADS)) as model:
+            try:
+                actual = [model.infer(case.inputs) for case in cases]
+                recorded = replay.of(model, [case.inputs for case in cases])
+            except BadInput as error:  # Rounding can push an index out of its table.
+                self._original.context.notes.append(f"In {self._precision}: {error.cause}")
+                actual, recorded = [{} for _ in cases], None
+        outputs = budget.judge(_expected(cases), actual, self._budget)
+        comparable = all(output.error is not None for output in outputs)
+        report = self._original.request.report(
+            out,
+            tolerance=self._budget,
+            outputs=outputs,
+            sample_rows=sum(rows_of(case.inputs) for case in cases),
+            precision=self._precision,
+            calibration_rows=self._trial.calibration_rows,
+            lowered_layers=len(layers),
+            float_layers=(*lowerer.barred, *(x for x in lowerer.layers if x not in layers)),
+            agreements=agreements(_expected(cases), actual, self._trial.truth)
+            if comparable
+            else (),
+        )
+        return replace(
+            self._exact,
+            entry=str(path.relative_to(out)),
+            report=report,
+            replay=recorded,
+            # Its one scale for a whole batch lets a large row wipe out a small one.
+            batchable=self._exact.batchable and self._precision != "int8-dynamic",
+        )
+
+
+def _expected(cases: Sequence[Case]) -> list[Tensors]:
+    return [case.expected for case in cases]
+
+
+def _failure(report: Report) -> VerificationFailed:
+    error = failure(report)
+    return VerificationFailed(
+        f"In {report.precision} the model misses its budget. {error.cause}",
+        "Allow more with --max-error, give more typical --samples, or choose a wider precision.",
+        error.details,
+    )

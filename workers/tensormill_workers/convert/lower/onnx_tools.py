@@ -1,0 +1,104 @@
+"""fp16 and dynamic int8 for ONNX, by ONNX Runtime's own tools."""
+
+import logging
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import onnx
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+from tensormill_shared.arrays import Tensors
+from tensormill_workers.convert.lower.onnx_layers import OnnxLayers, reads, save
+from tensormill_workers.convert.targets.onnx import ENTRY
+
+_DYNAMIC = ("MatMul", "Gemm", "LSTM", "Conv")
+_GROWING = ("Add", "Sub", "Mul", "Div", "Pow", "Exp", "MatMul", "ReduceSum", "ReduceSumSquare")
+_FLOAT16_SAFE = 2**15
+"""Half of the largest float16, to leave room for inputs unlike the samples."""
+
+
+class OnnxFp16:
+    """Inputs, outputs and floats that serve as indexes stay in float32."""
+
+    def __init__(self, path: Path, batches: Sequence[Tensors]) -> None:
+        self._graph = graph = OnnxLayers(path)
+        self.layers = list(graph.members)
+        watched = {
+            layer: [name for node in nodes for name in _activations(graph, node)]
+            for layer, nodes in graph.members.items()
+        }
+        ranges = graph.ranges([name for names in watched.values() for name in names], batches)
+        # A CPU computes most of a float16 graph in float32, which would hide an overflow.
+        self.safe = [
+            layer
+            for layer, names in watched.items()
+            if all(max(map(abs, ranges.get(name, [0]))) < _FLOAT16_SAFE for name in names)
+        ]
+
+    def write(self, layers: Collection[str], out: Path) -> Path:
+        chosen = {node.name for layer in layers for node in self._graph.members[layer]}
+        model = convert_float_to_float16(
+            _whole(self._graph),
+            keep_io_types=True,
+            node_block_list=[node.name for node in self._graph.nodes if node.name not in chosen],
+        )
+        _drop_round_trips(model.graph)
+        OnnxModel(model).topological_sort()
+        onnx.save(model, out / ENTRY)
+        return out / ENTRY
+
+
+class OnnxDynamicInt8:
+    def __init__(self, path: Path, convolutions: bool = True) -> None:
+        self._graph = OnnxLayers(path)
+        self._kinds = [kind for kind in _DYNAMIC if convolutions or kind != "Conv"]
+        members = self._graph.members.items()
+        self.layers = [layer for layer, nodes in members if nodes[0].op_type in self._kinds]
+
+    def write(self, layers: Collection[str], out: Path) -> Path:
+        logging.getLogger().setLevel(logging.ERROR)  # It advises on every run.
+        quantize_dynamic(
+            _whole(self._graph),
+            out / ENTRY,
+            op_types_to_quantize=self._kinds,
+            # It turns each Gemm into a MatMul of another name first.
+            nodes_to_quantize=[*layers, *(f"{layer}_MatMul" for layer in layers)],
+            per_channel=True,
+            reduce_range=True,
+            weight_type=QuantType.QInt8,
+        )
+        return out / ENTRY
+
+
+def _activations(graph: OnnxLayers, node: onnx.NodeProto) -> list[str]:
+    if graph.weight_of(node):
+        return list(
+            filter(None, [*(() if node.op_type == "Gather" else node.input[:1]), *node.output[:1]])
+        )
+    return list(node.output[:1]) if node.op_type in _GROWING else []
+
+
+def _whole(graph: OnnxLayers) -> onnx.ModelProto:
+    with tempfile.TemporaryDirectory() as folder:
+        return onnx.load(save(graph.copy(), graph.weights, Path(folder, ENTRY)))
+
+
+def _drop_round_trips(graph: onnx.GraphProto) -> None:
+    """The tool passes values through float16 even between two float32 nodes; link those."""
+
+    def casts(kind: int) -> dict[str, str]:
+        added = (node for node in graph.node if node.op_type == "Cast" and "_cast" in node.name)
+        return {node.output[0]: node.input[0] for node in added if node.attribute[0].i == kind}
+
+    down, up = casts(onnx.TensorProto.FLOAT16), casts(onnx.TensorProto.FLOAT)
+    for node in graph.node:
+        if node.output[0] in up and node.input[0] in down:
+            node.op_type, node.input[0] = "Identity", down[node.input[0]]
+            del node.attribute[:]
+    used = {name for node in graph.node for name in reads(node)}
+    kept = [node for node in graph.node if node.output[0] not in down or node.output[0] in used]
+    graph.ClearField("node")
+    graph.node.extend(kept)

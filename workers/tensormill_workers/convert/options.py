@@ -1,0 +1,48 @@
+"""Refuses options that a conversion would otherwise pass over."""
+
+from tensormill_shared.conversion import ConvertOptions, Precision
+from tensormill_shared.errors import BadRequest, Unsupported
+from tensormill_shared.formats import Format, route
+
+PRECISIONS: dict[Format, tuple[Precision, ...]] = {
+    Format.ONNX: ("fp16", "int8", "int8-dynamic"),
+    Format.TFLITE: ("fp16", "int8", "int8-dynamic"),
+    Format.OPENVINO: ("bf16", "int8"),
+}
+"""Besides fp32, which every target has."""
+GPT_PRECISIONS: dict[Format, tuple[Precision, ...]] = {Format.ONNX: ("fp16", "int8")}
+
+
+def check_options(
+    options: ConvertOptions, source: Format, target: Format, has_tokenizer: bool
+) -> None:
+    via = [step.target for step in route(source, target)]
+    is_gpt = Format.GPT in via
+    if is_gpt and target is Format.FASTEST:
+        raise Unsupported(
+            "A GPT generates text only as ONNX, so there is nothing to choose among.",
+            "Convert it to onnx; --precision int8 is the fastest.",
+        )
+    applies = {
+        "signature": source is Format.SAVED_MODEL,
+        "inputs": Format.TF_GRAPH in via,
+        "outputs": Format.TF_GRAPH in via,
+        "shapes": Format.TF_GRAPH in via,
+        "opset": Format.ONNX in via and source is not Format.ONNX and not is_gpt,
+        "precision": target is not Format.FASTEST,
+        "batch_size": target is Format.FASTEST,
+        "heads": is_gpt,
+        "tokenizer": is_gpt and target is Format.ONNX,
+    }
+    for name, does in applies.items():
+        if not does and (has_tokenizer if name == "tokenizer" else getattr(options, name)):
+            raise BadRequest(
+                f"The {name} option does not apply from {source.value} to {target.value}.",
+                "Leave it out, or start from the TensorFlow model.",
+            )
+    offered = ("fp32", *(GPT_PRECISIONS if is_gpt else PRECISIONS).get(target, ()))
+    if options.precision not in (None, *offered):
+        raise Unsupported(
+            f"There is no {options.precision} form of {source.value} as {target.value}.",
+            f"Use one of {', '.join(offered)}.",
+        )

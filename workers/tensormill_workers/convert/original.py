@@ -1,0 +1,143 @@
+"""A loaded source, from which verified models at its own precision are exported."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from tensormill_shared.arrays import Array, Tensors
+from tensormill_shared.conversion import Report
+from tensormill_shared.formats import Edge, Format, route, routes
+from tensormill_shared.signature import Signature
+from tensormill_workers import runtimes
+from tensormill_workers.convert.detect import Found, reading, size_of
+from tensormill_workers.convert.steps import THREADS, Context, implementation
+from tensormill_workers.convert.toolchain import toolchain
+from tensormill_workers.convert.verify.batching import rows_are_independent
+from tensormill_workers.convert.verify.proof import Proof, failure
+from tensormill_workers.convert.verify.samples import rows_of
+from tensormill_workers.convert.verify.subjects import Subject
+from tensormill_workers.precision import replay
+
+Progress = Callable[[float, str], None]
+Samples = Callable[[Signature], Tensors]
+
+DESCRIBERS = {
+    Format.TF_GRAPH: "graph.subject",
+    Format.ONNX: "verify.onnx_models",
+    Format.TFLITE: "verify.tflite_models",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    context: Context
+    samples: Samples | None
+    truth: Array | None
+    progress: Progress
+    source_bytes: int
+
+    def report(self, out: Path, **verdict: Any) -> Report:
+        return Report(
+            passed=all(output.passed for output in verdict["outputs"]),
+            samples="given" if self.samples else "generated",
+            source_bytes=self.source_bytes,
+            model_bytes=size_of(out),
+            versions=toolchain(),
+            notes=tuple(dict.fromkeys(self.context.notes)),
+            **verdict,
+        )
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source_format: Format
+    entry: str
+    """The main file or folder, relative to the folder that it was written to."""
+    signature: Signature
+    report: Report
+    batchable: bool
+    """Every tensor has a free leading axis, and no row's answer depends on another row."""
+    replay: bytes | None
+    """A verified batch and its answer."""
+
+
+class Original:
+    def __init__(self, found: Found, request: Request) -> None:
+        self.format, self.request = found.format, request
+        self.context = context = request.context
+        request.progress(0.05, f"Loading {found.label} ({found.format.value})")
+        self._model: Any = found.path
+        self._kind = found.format
+        if loading := routes(found.format).get(Format.TF_GRAPH):
+            with reading(found):
+                self._model, self._kind = follow(loading, found.path, context), Format.TF_GRAPH
+        describer = import_module(f"{__package__}.{DESCRIBERS[self._kind]}")
+        self.subject: Subject = describer.describe(self._model, context)
+        given = request.samples(self.subject.signature) if request.samples else None
+        self.given = given
+        self.proof = Proof(self.subject, (lambda _: given) if given else None, context)
+        context.cases, context.id_inputs = self.proof.cases, self.subject.hints.id_limits
+
+    def write(self, target: Format, context: Context) -> Path:
+        """Export without verifying."""
+        path: Path = follow(route(self._kind, target), self._model, context)
+        return path
+
+    def export(self, target: Format, out: Path) -> Conversion:
+        """Export and verify. Notes on this export stay out of the reports of later ones."""
+        notes = list(self.context.notes)
+        try:
+            return self._export(target, out)
+        finally:
+            self.context.notes[:] = notes
+
+    def _export(self, target: Format, out: Path) -> Conversion:
+        request, proof = self.request, self.proof
+        request.progress(0.2, f"Converting to {target.value}, and running the source")
+        path = self.write(target, self.context.writing_to(out))
+
+        request.progress(0.4, "Comparing the result with its source")
+        with closing(runtimes.load(target, path, THREADS)) as runtime:
+            outputs, first_divergence = proof.judge(runtime, target, path)
+            report = request.report(
+                out,
+                tolerance=proof.standard.tolerance,
+                outputs=tuple(outputs),
+                sample_rows=sum(rows_of(case.inputs) for case in proof.cases()),
+                first_divergence=first_divergence,
+            )
+            if not report.passed:
+                raise failure(report)
+            signature = _completed(runtime.signature, self.subject.signature)
+            batchable = not self.subject.couples_rows and rows_are_independent(
+                runtime, signature, proof.cases(), self.context.id_inputs
+            )
+            recorded = replay.of(runtime, [case.inputs for case in proof.cases()])
+        entry = str(path.relative_to(out))
+        return Conversion(self.format, entry, signature, report, batchable, recorded)
+
+
+def follow(steps: Sequence[Edge], model: Any, context: Context) -> Any:
+    """Take the steps; only the last writes to `context.out`."""
+    for step in steps[:-1]:
+        model = implementation(step)(model, context.writing_to())
+    return implementation(steps[-1])(model, context)
+
+
+def _completed(runtime: Signature, source: Signature) -> Signature:
+    """Put tensors in the source's order, with the shapes that the runtime cannot tell."""
+    inputs, outputs = (
+        {spec.name: spec for spec in side} for side in (runtime.inputs, runtime.outputs)
+    )
+    return Signature(
+        tuple(
+            spec if inputs[spec.name].shape is None else inputs[spec.name] for spec in source.inputs
+        ),
+        tuple(
+            outputs[spec.name] if spec.shape is None and outputs[spec.name].shape else spec
+            for spec in source.outputs
+        ),
+    )

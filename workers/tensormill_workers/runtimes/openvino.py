@@ -1,0 +1,74 @@
+"""OpenVINO models on its CPU device, at the precision that the file names."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+
+from tensormill_shared.arrays import Tensors
+from tensormill_shared.errors import CorruptFile, WrongHere
+from tensormill_shared.signature import Signature, TensorSpec
+from tensormill_workers import machine
+from tensormill_workers.runtimes.protocol import rejected
+
+PRECISION_KEY = ["tensormill", "precision"]
+
+
+class OpenVinoRuntime:
+    def __init__(self, path: Path, threads: int) -> None:
+        core = openvino.Core()
+        try:
+            model = core.read_model(path)
+        except RuntimeError as error:
+            raise CorruptFile(f"OpenVINO cannot read {path.name}.", "Convert it again.") from error
+        self.signature = Signature(
+            tuple(map(_spec, model.inputs)), tuple(map(_spec, model.outputs))
+        )
+        # Left to itself, OpenVINO computes in bf16 wherever the CPU can.
+        precision = model.get_rt_info(PRECISION_KEY).astype(str)
+        if precision == "bf16" and "BF16" not in core.get_property(
+            "CPU", "OPTIMIZATION_CAPABILITIES"
+        ):
+            raise WrongHere(
+                "This worker's CPU has no bf16 arithmetic.",
+                "Use another precision, or workers with AVX512-BF16 or AMX.",
+            )
+        settings = {
+            "INFERENCE_PRECISION_HINT": precision,
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+            "ENABLE_CPU_PINNING": "NO",
+            # A stream serves one call at a time, and a single-threaded model gets many at once.
+            "NUM_STREAMS": str(machine.cores() if threads == 1 else 1),
+            "INFERENCE_NUM_THREADS": str(machine.cores() if threads == 1 else threads),
+        }
+        self._model = core.compile_model(model, "CPU", settings)
+        self._own = threading.local()
+
+    def infer(self, inputs: Tensors) -> Tensors:
+        if (request := getattr(self._own, "request", None)) is None:
+            request = self._own.request = self._model.create_infer_request()
+        try:
+            ordered = [inputs[spec.name] for spec in self.signature.inputs]
+            results = request.infer(ordered).to_tuple()
+        except RuntimeError as error:
+            self._own.request = None
+            raise rejected(error) from error
+        return {
+            spec.name: array for spec, array in zip(self.signature.outputs, results, strict=True)
+        }
+
+    def close(self) -> None:
+        self._model, self._own = None, threading.local()
+
+
+load = OpenVinoRuntime
+
+
+def _spec(port: Any) -> TensorSpec:
+    sizes = port.get_partial_shape()
+    shape = None
+    if sizes.rank.is_static:
+        shape = tuple(size.get_length() if size.is_static else None for size in sizes)
+    return TensorSpec(port.get_any_name(), np.dtype(port.get_element_type().to_dtype()).name, shape)
