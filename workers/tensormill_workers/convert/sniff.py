@@ -17,6 +17,7 @@ TEXT_OPENINGS = {
     Format.CHECKPOINT: rb"meta_info_def\s*:?\s*\{",
     Format.FROZEN: rb"(node|versions|library)\s*:?\s*\{",
     Format.STABLEHLO: rb"(#loc[^\n]*\n)*module\b[^\n]*\{",
+    Format.OPENVINO: rb"(<\?xml[^>]*>\s*)?<net ",
     Format.OP_GRAPH: rb'\{\s*"(functions|globalTensors)"\s*:',
 }
 KERAS_VERSION = rb'"keras_version"\s*:\s*"([\w.]*)'

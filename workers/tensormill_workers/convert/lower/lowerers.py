@@ -1,4 +1,4 @@
-"""The ways of lowering each format to each precision."""
+"""The ways of lowering each format to each precision. Each imports its tools when it is used."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 from tensormill_shared.conversion import Precision
 from tensormill_shared.formats import Format
-from tensormill_workers.convert.lower.onnx_int8 import OnnxInt8
 from tensormill_workers.convert.lower.trial import Trial
 from tensormill_workers.convert.original import Original
 
@@ -51,7 +50,7 @@ def of(
 
 
 def _for_tflite(precision: Precision, path: Path, trial: Trial) -> Lowerer:
-    from tensormill_workers.convert.lower import tflite  # It needs TensorFlow.
+    from tensormill_workers.convert.lower import tflite
 
     if precision == "int8":
         static = tflite.TfliteInt8(path, trial.calibration)
@@ -61,12 +60,10 @@ def _for_tflite(precision: Precision, path: Path, trial: Trial) -> Lowerer:
 
 
 def _for_onnx(precision: Precision, path: Path, trial: Trial, for_cpu: bool) -> Lowerer:
-    from tensormill_workers.convert.lower import (
-        onnx_tools,
-    )  # ONNX Runtime's tools are slow to load.
+    from tensormill_workers.convert.lower import onnx_int8, onnx_tools
 
     if precision == "int8":
-        static = OnnxInt8(path, trial.calibration, symmetric=not for_cpu)
+        static = onnx_int8.OnnxInt8(path, trial.calibration, symmetric=not for_cpu)
         return Lowerer(static.layers, static.write)
     if precision == "fp16":
         half = onnx_tools.OnnxFp16(path, [case.inputs for case in trial.search])
