@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from conversion.harness import ALL_TARGETS, Mill, relative_error
-from tensormill_shared.errors import Unsupported
+from tensormill_shared.errors import Unsupported, VerificationFailed
 
 DATA = Path(__file__).parents[1] / "data"
 DOCS = Path(__file__).parents[2] / "docs" / "formats.md"
@@ -113,6 +113,8 @@ def cell(mill, source, target, check):
         model = mill.convert(source, target)
     except Unsupported as error:
         return next(why for why in ("stateful", "no route") if why in error.cause)
+    except VerificationFailed:
+        return "rejected"
     return f"{check(model, source):.0e}".replace("0e+00", "0")
 
 

@@ -104,3 +104,9 @@ def test_a_text_graph_converts(mill, tmp_path):
         text_format.MessageToString(v1.GraphDef.FromString(binary.read_bytes()))
     )
     assert mill.convert(tmp_path / "m.txt").run({"x": [2.0]})["y"].tolist() == [6]
+
+
+def test_a_bare_graph_gives_every_output_of_its_last_node(mill, tmp_path):
+    source = frozen(tmp_path / "m.pb", lambda: tf.math.top_k(placeholder(None, 3), name="top"))
+    outputs = mill.convert(source).run({"x": [[1.0, 5.0, 2.0]]})
+    assert {name: array.item() for name, array in outputs.items()} == {"top": 5, "top:1": 1}

@@ -32,7 +32,7 @@ def likely_outputs(graph: Body) -> list[str]:
         ends = [node for node in candidates if not flow.readers[node.name]]
         # What only an assertion or a summary reads is an output only for want of a better one.
         ends = [n for n in ends if n.name not in read and n.name not in ordering] or ends
-        return [node.output for node in ends]
+        return [tensor for node in ends for tensor in _results(node)]
 
     weighted = flow.below(graph.find(*VARIABLES))
     weights = weighted - forward
@@ -48,6 +48,12 @@ def likely_outputs(graph: Body) -> list[str]:
         if not is_known(node.op) or graph.dtype(node.output).is_floating or node.name not in read
     ]
     return [node.output for node in [n for n in last if n.name not in read | ordering] or last]
+
+
+def _results(node: Node) -> list[str]:
+    """Return all of a node's outputs, unless those after the first are only by-products."""
+    has_one = not is_known(node.op) or node.op.startswith(("FusedBatchNorm", "Merge"))
+    return [f"{node.name}:{index}" for index in range(1 if has_one else len(node.output_slots()))]
 
 
 class _Flow:

@@ -62,10 +62,8 @@ STRICT = Standard()
 def compare(name: str, answers: Sequence[Answer], standard: Standard = STRICT) -> OutputError:
     """Judge amounts by their own scale, and labels by the share that differs."""
     for answer in answers:
-        if (answer.actual.shape, answer.actual.dtype) != (
-            answer.expected.shape,
-            answer.expected.dtype,
-        ):
+        actual, expected = answer.actual, answer.expected
+        if actual.shape != expected.shape or actual.dtype != expected.dtype:
             return OutputError(name, None, None, passed=False)
     answers = [answer for answer in answers if answer.expected.size]
     if not answers:

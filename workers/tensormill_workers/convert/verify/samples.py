@@ -11,14 +11,15 @@ import numpy as np
 from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.errors import BadInput, Unsupported
 from tensormill_shared.signature import TensorSpec, fixed_batch
+from tensormill_workers.convert.verify.compare import Answer, compare
 from tensormill_workers.convert.verify.hints import Hints
 from tensormill_workers.runtimes.protocol import Runtime
 
 SEED = 20270102
 LARGE_ROW = 20_000
 """From this many values in a row, a few rows say as much as many, and cost far less."""
-MAX_VALUES = 2**25
-MAX_TEXTS = 2**12
+MAX_VALUES, MAX_TEXTS = 2**25, 2**12
+"""Guessing at free sizes stops short of inputs larger than this."""
 MAX_GIVEN_ROWS = 256
 MAX_GIVEN_VALUES = 2**22
 
@@ -27,8 +28,9 @@ IMAGE_SIZES = [(64, 96), (224, 256), (299, 299), (512, 512), (28, 28)]
 LENGTHS = [(7, 12), (2, 3), (64, 128), (1024, 2048), (16_000, 16_000)]
 INTEGERS = [(-100, 100), (1, 10), (1, 5), (0, 2), (1, 2), (0, 1)]
 RANKS = [1, 2, 3, 4, 0]
-MAX_CHOICES = 90
 SCALARS = [None, 1.0, 0.0]
+"""A scalar may be a setting, such as a dropout rate, with one value that makes sense."""
+MAX_CHOICES = 90
 WORDS = [b"", b"cat", b"Two words", "naïve".encode(), b"42"]
 
 
@@ -56,9 +58,7 @@ def generate(specs: list[TensorSpec], source: Runtime, hints: Hints) -> list[Cas
     is_large = sum(math.prod(n or 64 for n in (s.shape or ())[1:]) for s in specs) >= LARGE_ROW
     is_image = any(len(spec.shape or ()) >= 4 for spec in specs)
     sizes = (2, 1, 2) if is_large else (8, 1, 13)
-    plans = list(
-        enumerate(zip(sizes, ("normal", "unit", "pixels" if is_image else "wide"), strict=True))
-    )
+    spreads = ("normal", "unit", "pixels" if is_image else "wide")
     generator = np.random.default_rng(SEED)
     complaints: list[str] = []
 
@@ -83,7 +83,7 @@ def generate(specs: list[TensorSpec], source: Runtime, hints: Hints) -> list[Cas
     partial: list[Case] = []
     for choices in islice(_choices(specs, hints), MAX_CHOICES):
         found: list[Case] = []
-        for turn, (rows, spread) in plans:
+        for turn, (rows, spread) in enumerate(zip(sizes, spreads, strict=True)):
             if case := attempt(choices, turn, rows, spread):
                 found.append(case)
             elif turn == 1 and not found:
@@ -92,7 +92,7 @@ def generate(specs: list[TensorSpec], source: Runtime, hints: Hints) -> list[Cas
             complaints.insert(0, "Its answers are random, so they differ from one run to the next.")
         elif found and not any(map(_finite_share, found)):
             complaints.append("Its outputs were not finite.")
-        elif len(found) == len(plans):
+        elif len(found) == len(sizes):
             return found
         else:
             partial = max(partial, found, key=len)
@@ -223,4 +223,4 @@ def _finite_share(case: Case) -> float:
 
 def _repeats(source: Runtime, case: Case) -> bool:
     again = source.infer(case.inputs)
-    return all(again[name].tobytes() == array.tobytes() for name, array in case.expected.items())
+    return all(compare(k, [Answer(v, again[k])]).passed for k, v in case.expected.items())
