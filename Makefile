@@ -23,7 +23,7 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 bench: $(READY)
 	cd tests && ../$(BIN)/python -m benchmarks $(ARGS)
