@@ -45,7 +45,7 @@ def read(graph_def: Any) -> Body:
 
 def functions_named(node_def: Any) -> Iterator[tuple[str, str]]:
     """Yield each attribute that names a function, with that function's name."""
-    for key, value in node_def.attr.items():
+    for key, value in sorted(node_def.attr.items()):  # Protobuf gives maps in any order.
         kind = value.WhichOneof("value")
         if kind == "func":
             yield key, value.func.name
