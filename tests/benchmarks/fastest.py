@@ -21,8 +21,6 @@ ROWS = {"LSTM": 200, "MobileNetV2": 32, "ResNet50": 32, "EfficientNet-B2 U-Net":
 class Stock:
     def __init__(self, path, threads):
         options = onnxruntime.SessionOptions()
-        # Threads that spin on after a run would slow whichever model is timed next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.intra_op_num_threads = threads
         self.session = onnxruntime.InferenceSession(path, options)
 
