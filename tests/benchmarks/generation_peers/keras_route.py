@@ -53,4 +53,6 @@ for block in [name.removesuffix(".ffn_up.bias") for name in weights if "ffn_up.b
     state += dense(f"{block}.attn_output", attended)
     inner = dense(f"{block}.ffn_up", norm(f"{block}.ffn_norm", state))
     state += dense(f"{block}.ffn_down", tf.nn.gelu(inner, approximate=True))
-keras.Model(ids, embedding(norm("output_norm", state))).save(sys.argv[3], save_traces=False)
+model = keras.Model(ids, embedding(norm("output_norm", state)))
+serve = tf.function(model, input_signature=[tf.TensorSpec([None, None], tf.int32, "input_ids")])
+model.save(sys.argv[3], signatures=serve, save_traces=False)
