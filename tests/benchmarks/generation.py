@@ -44,10 +44,8 @@ def dequantize(source, path):
 
 def capped(*command):
     """Run a command, and return its peak memory."""
-    # Without this setting tf2onnx copies the model for each optimizer, and passes the cap.
-    environment = os.environ | {"TF2ONNX_CATCH_ERRORS": "FALSE", "ORT_DISABLE_TELEMETRY": "1"}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process, peak = psutil.Popen(list(map(str, command)), env=environment, **quiet), 0
+    process, peak = psutil.Popen(list(map(str, command)), **quiet), 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, process.memory_info().rss)
@@ -65,7 +63,9 @@ def keras_route(source, work):
     weights = dequantize(source, work / "weights.npz")
     peak = max(
         capped(sys.executable, PEERS / "keras_route.py", weights, HEADS, saved),
-        capped(sys.executable, "-m", "tf2onnx.convert", "--saved-model", saved, "--output", floats),
+        capped(
+            sys.executable, PEERS / "lean_tf2onnx.py", "--saved-model", saved, "--output", floats
+        ),
         capped(sys.executable, "-c", QUANTIZE, floats, model),
     )
     return model, time.perf_counter() - start, peak
