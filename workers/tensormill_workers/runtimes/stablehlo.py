@@ -11,9 +11,12 @@ from typing import Any
 import jax
 import msgspec
 import numpy as np
-from jax.extend.backend import get_backend, get_compile_options
+from jax._src.compiler import get_compile_options
+from jax._src.config import enable_x64
+from jax.extend.backend import get_backend
 from jax.interpreters.mlir import make_ir_context
 
+from tensormill_shared import records
 from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.errors import BadInput
 from tensormill_shared.signature import Signature
@@ -34,10 +37,18 @@ class Interface(msgspec.Struct, frozen=True):
     shapes: Shapes
     """What the module takes for each required input."""
     by_row: bool
+    format_version: int = records.FORMAT_VERSION
 
 
 def read_interface(module: Path) -> Interface:
-    return msgspec.json.decode(module.with_suffix(INTERFACE_SUFFIX).read_bytes(), type=Interface)
+    found = msgspec.json.decode(module.with_suffix(INTERFACE_SUFFIX).read_bytes(), type=Interface)
+    records.check_version(found.format_version)
+    return found
+
+
+def attribute_names(operation: Any) -> list[str]:
+    """By index, since what iteration yields differs between releases of jaxlib."""
+    return [operation.attributes[index].name for index in range(len(operation.attributes))]
 
 
 class StablehloRuntime:
@@ -66,7 +77,7 @@ class StablehloRuntime:
     def _run(self, inputs: Tensors) -> dict[str, Array]:
         shapes = tuple(inputs[spec.name].shape for spec in self.signature.required_inputs)
         executable = self._published if shapes == self._interface.shapes else self._resized(shapes)
-        with jax.enable_x64():  # Otherwise JAX narrows 64-bit values.
+        with enable_x64(True):  # Otherwise JAX narrows 64-bit values.
             arrays = [jax.device_put(inputs[s.name], self._device) for s in self.signature.inputs]
             pairs = zip(self.signature.outputs, executable.execute(arrays), strict=True)
             return {spec.name: np.array(result) for spec, result in pairs}

@@ -11,6 +11,7 @@ from tensorflow.python.eager import context
 
 from tensormill_shared.signature import Signature, TensorSpec
 from tensormill_workers.runtimes.frozen import marked_endpoints
+from tensormill_workers.runtimes.stablehlo import attribute_names
 
 _LIBRARY_LOCK = threading.Lock()
 
@@ -60,7 +61,7 @@ def _variable(spec: TensorSpec) -> Any:
 
 def _tidied(module: Any, result_count: int) -> Any:
     """Leave only standard StableHLO, with no second copy of the variables among the results."""
-    for name in list(module.operation.attributes):
+    for name in attribute_names(module.operation):
         del module.operation.attributes[name]
     main = next(op for op in module.body.operations if op.attributes["sym_name"].value == "main")
     block = main.regions[0].blocks[0]
@@ -75,7 +76,7 @@ def _tidied(module: Any, result_count: int) -> Any:
         del main.attributes["res_attrs"]
 
     def drop_extensions(operation: Any) -> Any:
-        for name in [name for name in operation.attributes if name.startswith("mhlo.")]:
+        for name in [name for name in attribute_names(operation) if name.startswith("mhlo.")]:
             del operation.attributes[name]
         if operation.name == "mhlo.copy":
             operation.results[0].replace_all_uses_with(operation.operands[0])

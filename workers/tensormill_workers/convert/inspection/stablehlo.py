@@ -10,7 +10,7 @@ from tensormill_workers.convert.inspection import op_graph
 from tensormill_workers.convert.inspection.op_graph import Function, Operation, OpGraph, Survey
 from tensormill_workers.convert.sniff import damaged
 from tensormill_workers.convert.steps import Context
-from tensormill_workers.runtimes.stablehlo import INTERFACE_SUFFIX, read_interface
+from tensormill_workers.runtimes.stablehlo import INTERFACE_SUFFIX, attribute_names, read_interface
 
 MAX_SHOWN_ELEMENTS = 16
 
@@ -62,7 +62,7 @@ def _function(name: str, block: Any, names: dict[Any, str]) -> Function:
     body = [item.operation for item in block.operations]
     operations = []
     for item in body:
-        attributes = {key: _text(item.attributes[key]) for key in item.attributes}
+        attributes = {key: _text(item.attributes[key]) for key in attribute_names(item)}
         nested = [_function(f"region{i}", inner, names) for i, inner in enumerate(_blocks(item))]
         operation = Operation(
             item.name,

@@ -59,6 +59,7 @@ class OnnxDynamicInt8:
         self.layers = [layer for layer, nodes in members if nodes[0].op_type in self._kinds]
 
     def write(self, layers: Collection[str], out: Path) -> Path:
+        kinds = {self._graph.members[layer][0].op_type for layer in layers}
         logging.getLogger().setLevel(logging.ERROR)  # It advises on every run.
         quantize_dynamic(
             _whole(self._graph),
@@ -67,8 +68,9 @@ class OnnxDynamicInt8:
             # It turns each Gemm into a MatMul of another name first.
             nodes_to_quantize=[*layers, *(f"{layer}_MatMul" for layer in layers)],
             per_channel=True,
-            reduce_range=True,
-            weight_type=QuantType.QInt8,
+            reduce_range="Conv" not in kinds,
+            # ONNX Runtime 1.23, the last for Python 3.10, convolves only unsigned weights.
+            weight_type=QuantType.QUInt8 if "Conv" in kinds else QuantType.QInt8,
         )
         return out / ENTRY
 
