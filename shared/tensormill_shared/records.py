@@ -10,7 +10,7 @@ from tensormill_shared.conversion import ConvertOptions, Report
 from tensormill_shared.errors import NewerRecord
 from tensormill_shared.formats import Format
 from tensormill_shared.preprocess import Preprocess
-from tensormill_shared.signature import Signature
+from tensormill_shared.signature import IdRange, Signature
 
 FORMAT_VERSION = 1
 
@@ -48,6 +48,8 @@ class Model(Struct, frozen=True, kw_only=True):
     signature: Signature
     batchable: bool
     """Each row's answer was shown not to depend on the other rows."""
+    id_ranges: dict[str, IdRange] = {}
+    """By input name, where the source refuses other values."""
     report: Report
     replay: Digest | None = None
     """A few verified rows, which a worker must reproduce before it serves the model."""

@@ -21,6 +21,13 @@ class TensorSpec(Struct, frozen=True, omit_defaults=True):
         return f"{self.name}: {self.dtype} [{sizes}]"
 
 
+class IdRange(Struct, frozen=True):
+    """The ids that an input's table has."""
+
+    start: int
+    stop: int
+
+
 class Signature(Struct, frozen=True):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]

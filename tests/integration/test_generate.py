@@ -66,6 +66,11 @@ def test_what_cannot_be_converted_or_generate_says_why(mill, data, tmp_path):
             job.result(60)
 
 
+def test_a_downloaded_gpt_is_told_from_other_onnx(mill, gpt, tmp_path):
+    with pytest.raises(JobFailed, match="a GPT that Tensormill wrote"):
+        mill.generate(gpt.download(tmp_path), [1]).result(60)
+
+
 def test_inspect_lists_the_tensors_without_the_head_count(mill, data):
     found = mill.inspect(data / "cpm1_tiny.pt")
     assert "input_embedding/weight" in [tensor.spec.name for tensor in found.tensors]

@@ -37,6 +37,20 @@ def test_the_error_is_relative_whatever_the_scale():
         assert verdict(values * scale, values * scale * 1.01).error == pytest.approx(0.01, rel=1e-3)
 
 
+def test_an_offset_does_not_hide_the_loss_of_what_varies():
+    kelvins = 300 + RANDOM.normal(size=(50, 2))
+    assert not verdict(kelvins, np.round(kelvins / 2.4) * 2.4).passed
+    assert verdict(np.full((50, 2), 0.1), np.full((50, 2), 0.1001)).passed
+
+
+def test_a_small_object_cannot_vanish_from_a_map_of_labels():
+    labels = np.zeros((2, 64, 64), np.int64)
+    labels[:, :7, :7] = 1
+    expected, blank = [{"y": labels}], [{"y": labels * 0}]
+    assert judge(expected, blank, DEFAULT_BUDGET)[0].error == 1
+    assert [each.value for each in agreements(expected, blank, None)] == [0]
+
+
 def test_unlikely_classes_are_judged_as_probabilities():
     assert verdict([[1 - 1e-6, 1e-6]], [[1, 0]]).passed
     assert not verdict([[0.9, 0.1]], [[0.8, 0.2]]).passed
@@ -73,12 +87,14 @@ def test_the_search_leaves_only_the_sensitive_layers_in_float():
     )
 
     assert set(layers) - set(first) == {"layer 3", "layer 17"}
-    assert list(search.choices(layers, lambda some: 1, 0.02)) == []
+    assert list(search.choices(layers, lambda some: 1, 0.02)) == [["layer 0"]]
 
 
 class Scaling:
     def __init__(self, factor, ceiling=np.inf):
-        self.infer = lambda inputs: {"y": np.minimum(inputs["x"] * factor, ceiling)}
+        self.infer = lambda inputs: {
+            "y": np.minimum(inputs["x"] * factor, ceiling).astype(inputs["x"].dtype)
+        }
 
 
 def test_a_replay_passes_rounding_and_refuses_saturation():
@@ -87,3 +103,16 @@ def test_a_replay_passes_rounding_and_refuses_saturation():
     replay.check(Scaling(2.0001), recorded, 1e-4)
     with pytest.raises(WrongHere, match="'y' is off by"):
         replay.check(Scaling(2, ceiling=5), recorded, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (np.int64([3]), np.int64([7])),
+        (np.float32([[[400, 0.9]] * 99]), np.float32([[[400, 0]] * 99])),
+    ],
+)
+def test_a_replay_notices_a_lone_label_and_scores_beside_boxes(right, wrong):
+    recorded = replay.record([{"x": wrong}], [{"y": right}])
+    with pytest.raises(WrongHere):
+        replay.check(Scaling(1), recorded, 1e-4)

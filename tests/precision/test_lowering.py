@@ -74,6 +74,15 @@ def test_openvino_gives_the_recorded_answers_and_downloads_under_any_name(mill, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["lstm.bin", "lstm.xml"]
 
 
+@pytest.mark.parametrize("target", ["onnx", "openvino"])
+@pytest.mark.parametrize("wrong", [-1, 12_278])
+def test_an_id_that_the_source_refuses_is_refused_on_every_runtime(mill, data, target, wrong):
+    model = mill.convert(data / "text_lstm.zip", target).result(120)
+    assert mill.predict(model, [0] + [12_277] * 39)["dense"].shape == (1, 3)
+    with pytest.raises(TensormillError, match=f"holds the id {wrong}"):
+        mill.predict(model, [5] * 39 + [wrong])
+
+
 def test_openvino_sends_no_telemetry():
     check = "import sys, tensormill_workers.runtimes.openvino"
     check += "; print(*filter(sys.modules.get, sys.modules))"
@@ -98,9 +107,9 @@ def test_onnx_int8_is_signed_symmetric_and_by_channel_with_float_biases(mill, da
     assert all(values[n.input[0]].dtype == np.int8 and values[n.input[1]].size > 1 for n in weights)
 
 
-@pytest.mark.parametrize("samples", [None, IMAGES[[0, 0, 0]]])
+@pytest.mark.parametrize("samples", [None, IMAGES[[0] * 20], IMAGES[:3]])
 def test_int8_is_never_calibrated_on_noise_or_judged_on_its_own_rows(mill, data, samples):
-    with pytest.raises(JobFailed, match="int8 needs real samples"):
+    with pytest.raises(JobFailed, match="needs real samples"):
         mill.convert(data / "image_cnn.h5", precision="int8", samples=samples).result(120)
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tensormill_shared.arrays import Tensors
-from tensormill_shared.errors import TensormillError, unexpected
+from tensormill_shared.arrays import Array, Tensors
+from tensormill_shared.errors import BadInput, TensormillError, unexpected
 from tensormill_shared.records import Model
+from tensormill_shared.signature import IdRange
 from tensormill_workers.runtimes.protocol import Runtime
 
 TARGET_SECONDS = 0.004
@@ -31,6 +32,15 @@ def join_rows(parts: Sequence[Tensors]) -> Tensors:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _check_ids(name: str, ids: Array, known: IdRange) -> None:
+    if ids.size and not known.start - 1 < ids.min() <= ids.max() < known.stop:
+        wrong = ids.max() if not ids.max() < known.stop else ids.min()
+        raise BadInput(
+            f"Input {name!r} holds the id {wrong:.0f}, which the model's table lacks.",
+            f"Give ids from 0 to {known.stop - 1}.",
+        )
 
 
 class Batcher:
@@ -67,6 +77,8 @@ class Batcher:
             return unexpected(error)
 
     def _infer(self, inputs: Tensors) -> Tensors:
+        for name, known in self.model.id_ranges.items():
+            _check_ids(name, inputs[name], known)
         total = row_count(inputs) if self.model.batchable else None
         if not total:
             return self.runtime.infer(inputs)

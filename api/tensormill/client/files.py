@@ -83,7 +83,9 @@ def _with_companions(path: Path) -> list[Path]:
         pattern = re.escape(prefix) + _CHECKPOINT_PART.pattern
     else:  # The names that exporters give to ONNX external data.
         pattern = rf"{re.escape(path.name)}([._]data(_\d+)?)?"
-        pattern += rf"|{re.escape(path.stem)}\.data" if path.suffix.lower() == ".onnx" else ""
+        pattern += (
+            rf"|{re.escape(path.stem)}\.(data|gpt\.json)" if path.suffix.lower() == ".onnx" else ""
+        )
     return sorted({*filter(Path.is_file, [path])} | {
         file for file in path.parent.glob(f"{glob.escape(Path(prefix).stem)}*")
         if re.fullmatch(pattern, file.name)

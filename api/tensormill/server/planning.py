@@ -69,6 +69,8 @@ def _check(services: Services, spec: AnySpec) -> None:
         if spec.to not in CHOICES:
             offered = ", ".join(target.value for target in CHOICES)
             raise Unsupported(f"Nothing converts to {spec.to.value}.", f"Use one of {offered}.")
+        if spec.on not in (None, formats.runner(spec.to)) and spec.to is not Format.FASTEST:
+            raise BadRequest("Only `fastest` depends on the workers it is for.", "Leave out --on.")
         if spec.name is not None:
             names.check_name(spec.name)
     if isinstance(spec, InferSpec):

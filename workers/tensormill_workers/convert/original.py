@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.conversion import Report
 from tensormill_shared.formats import Edge, Format, route, routes
-from tensormill_shared.signature import Signature
+from tensormill_shared.signature import IdRange, Signature
 from tensormill_workers import runtimes
 from tensormill_workers.convert.detect import Found, reading, size_of
 from tensormill_workers.convert.steps import THREADS, Context, implementation
 from tensormill_workers.convert.toolchain import toolchain
 from tensormill_workers.convert.verify.batching import rows_are_independent
+from tensormill_workers.convert.verify.ids import id_ranges
 from tensormill_workers.convert.verify.proof import Proof, failure
 from tensormill_workers.convert.verify.samples import rows_of
 from tensormill_workers.convert.verify.subjects import Subject
@@ -39,14 +41,14 @@ class Request:
     progress: Progress
     source_bytes: int
 
-    def report(self, out: Path, **verdict: Any) -> Report:
+    def report(self, out: Path, notes: Sequence[str] = (), **verdict: Any) -> Report:
         return Report(
             passed=all(output.passed for output in verdict["outputs"]),
             samples="given" if self.samples else "generated",
             source_bytes=self.source_bytes,
             model_bytes=size_of(out),
             versions=toolchain(),
-            notes=tuple(dict.fromkeys(self.context.notes)),
+            notes=tuple(dict.fromkeys([*self.context.notes, *notes])),
             **verdict,
         )
 
@@ -62,6 +64,7 @@ class Conversion:
     """Every tensor has a free leading axis, and no row's answer depends on another row."""
     replay: bytes | None
     """A verified batch and its answer."""
+    id_ranges: dict[str, IdRange] = field(default_factory=dict)
 
 
 class Original:
@@ -80,6 +83,11 @@ class Original:
         self.given = given
         self.proof = Proof(self.subject, (lambda _: given) if given else None, context)
         context.cases, context.id_inputs = self.proof.cases, self.subject.hints.id_limits
+
+    @cached_property
+    def _id_ranges(self) -> dict[str, IdRange]:
+        smallest = min((case.inputs for case in self.proof.cases()), key=rows_of)
+        return id_ranges(self.subject.reference, smallest, self.subject.hints.id_limits)
 
     def write(self, target: Format, context: Context) -> Path:
         """Export without verifying."""
@@ -102,11 +110,12 @@ class Original:
         request.progress(0.4, "Comparing the result with its source")
         with closing(runtimes.load(target, path, THREADS)) as runtime:
             outputs, first_divergence = proof.judge(runtime, target, path)
+            checked = sum(rows_of(case.inputs) for case in proof.cases())  # Some go twice.
             report = request.report(
                 out,
                 tolerance=proof.standard.tolerance,
                 outputs=tuple(outputs),
-                sample_rows=sum(rows_of(case.inputs) for case in proof.cases()),
+                sample_rows=min(checked, rows_of(self.given)) if self.given else checked,
                 first_divergence=first_divergence,
             )
             if not report.passed:
@@ -117,7 +126,9 @@ class Original:
             )
             recorded = replay.of(runtime, [case.inputs for case in proof.cases()])
         entry = str(path.relative_to(out))
-        return Conversion(self.format, entry, signature, report, batchable, recorded)
+        return Conversion(
+            self.format, entry, signature, report, batchable, recorded, self._id_ranges
+        )
 
 
 def follow(steps: Sequence[Edge], model: Any, context: Context) -> Any:

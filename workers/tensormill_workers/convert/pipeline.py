@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from tensormill_shared.arrays import Array
 from tensormill_shared.conversion import ConvertOptions
+from tensormill_shared.errors import Unsupported
 from tensormill_shared.formats import Format, routes
 from tensormill_workers.convert import gpt
 from tensormill_workers.convert.detect import find_model, size_of
@@ -15,6 +16,7 @@ from tensormill_workers.convert.lower.lowering import at_precision
 from tensormill_workers.convert.options import check_options
 from tensormill_workers.convert.original import Conversion, Original, Progress, Request, Samples
 from tensormill_workers.convert.steps import working
+from tensormill_workers.text.interface import layout_path
 
 
 def convert(
@@ -38,6 +40,11 @@ def convert(
         request = Request(context, samples, truth, progress, size_of(source))
         found = find_model(source, context)
         check_options(options, found.format, target, tokenizer is not None)
+        if found.format is Format.ONNX and layout_path(found.path).exists():
+            raise Unsupported(
+                "This is a GPT that Tensormill wrote, and it can be verified only by its source.",
+                "Give the stored model's name, or the original checkpoint.",
+            )
         if Format.GPT in routes(found.format):
             return gpt.convert(found, target, tokenizer, request)
         return at_precision(Original(found, request), target)

@@ -16,6 +16,9 @@ TOOLS = (
     "openvino",
     "jaxlib",
     "numpy",
+    "pillow",
+    "tokenizers",
+    "sentencepiece",
 )
 
 

@@ -61,8 +61,11 @@ def read_truth(spec: ConvertSpec, context: Context) -> Array | None:
     path = context.bench.blobs.check_out([file], context.folder("truth")) / file.path
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         truth = array_files.read_truth(archive)
-        if truth is not None and truth.ndim == 2:
-            return np.asarray(truth.argmax(1) if truth.shape[1] > 1 else truth[:, 0], int)
-        if truth is not None and truth.ndim == 1:
-            return truth.astype(int)
+        if truth is None or truth.ndim not in (1, 2) or (truth != np.trunc(truth + 0.0)).any():
+            return None  # Fractions are a regression's targets.
+        rows = truth.reshape(len(truth), -1)
+        if rows.shape[1] == 1:
+            return rows[:, 0].astype(int)
+        if (rows.sum(1) == 1).all():
+            return np.asarray(rows.argmax(1))
     return None

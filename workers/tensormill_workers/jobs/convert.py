@@ -94,8 +94,10 @@ def _recipe(spec: ConvertSpec) -> str:
     # A lone file's name means nothing, since formats are told by content.
     source = spec.source[0].digest if len(spec.source) == 1 else sorted(map(repr, spec.source))
     given = [[upload.digest for upload in spec.samples], [file.digest for file in spec.tokenizer]]
+    # The batch size bears only on the choice among the candidates of `fastest`.
+    options = replace(spec.options, batch_size=None) if spec.to is Format.FASTEST else spec.options
     return value_digest(
-        [source, spec.to, spec.options, given, spec.preprocess, spec.labels, toolchain()]
+        [source, spec.to, options, given, spec.preprocess, spec.labels, toolchain()]
     )
 
 
@@ -122,6 +124,7 @@ def _stored(
         entry=made.entry,
         signature=made.signature,
         batchable=made.batchable,
+        id_ranges=made.id_ranges,
         report=made.report,
         replay=catalog.put_bytes(made.replay) if made.replay else None,
         source_format=made.source_format,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tensormill_shared import names
 from tensormill_shared.arrays import Tensors
-from tensormill_shared.conversion import Candidate
+from tensormill_shared.conversion import Candidate, Precision
 from tensormill_shared.errors import BadRequest, NotFound, Unsupported, WrongHere
 from tensormill_shared.hashing import value_digest
 from tensormill_shared.records import Model
@@ -61,7 +61,11 @@ def from_cache(model_id: str, spec: ConvertSpec, context: Context) -> Done | Non
 def choose(key: str, spec: ConvertSpec, context: Context) -> Done:
     bench = context.bench
     hardware = f"{machine.hardware()}, {bench.threads} threads"
-    model_id = names.model_id(value_digest([key, hardware, *map(metadata.version, _RUNTIMES)]))
+    model_id = names.model_id(
+        value_digest(
+            [key, hardware, spec.options.batch_size or 1, *map(metadata.version, _RUNTIMES)]
+        )
+    )
     if cached := from_cache(model_id, spec, context):
         return cached
     if (built := bench.catalog.read(key, Candidates)) is None:
@@ -70,7 +74,7 @@ def choose(key: str, spec: ConvertSpec, context: Context) -> Done:
     rejected, runners = list(built.rejected), []
     with ExitStack() as loaded:
         for index, model in enumerate(built.models):
-            precision = model.report.precision or "fp32"
+            precision = _precision(model)
             context.progress(0.75, f"Verifying {model.format.value} {precision} on {hardware}")
             path = bench.blobs.check_out(model.files, context.folder(str(index))) / model.entry
             try:
@@ -101,6 +105,7 @@ def choose(key: str, spec: ConvertSpec, context: Context) -> Done:
     model = replace(
         winner,
         id=model_id,
+        options=replace(winner.options, batch_size=spec.options.batch_size),
         report=replace(winner.report, candidates=(*timed, *rejected), hardware=hardware),
         replay=bench.catalog.put_bytes(recorded) if recorded else None,
         created=time.time(),
@@ -108,8 +113,12 @@ def choose(key: str, spec: ConvertSpec, context: Context) -> Done:
     return Done(model, spec.name, summary={"cached": False})
 
 
+def _precision(model: Model) -> Precision:
+    return model.report.precision or "fp32"
+
+
 def _row(model: Model) -> Candidate:
-    return budget.as_candidate(model.format, model.report.precision or "fp32", model.report)
+    return budget.as_candidate(model.format, _precision(model), model.report)
 
 
 def _verified_here(
@@ -121,7 +130,7 @@ def _verified_here(
     context: Context,
 ) -> Model:
     report = model.report
-    if report.precision is None:
+    if not report.lowered_layers:
         if model.replay:
             replay.check(runtime, context.bench.blobs.read(model.replay), report.tolerance)
         return model

@@ -17,7 +17,9 @@ def agreements(
     for name in expected[0]:
         want, got = ([each[name] for each in side] for side in (expected, actual))
         alike = len({array.shape[1:] for array in (*want, *got)}) == 1
-        if alike and want[0].ndim > 1 and want[0].dtype.kind == "f":
+        if alike and want[0].ndim > 2 and want[0].dtype.kind in "biu":
+            found.append(_mask_overlap(name, np.concatenate(want), np.concatenate(got)))
+        elif alike and want[0].ndim > 1 and want[0].dtype.kind == "f":
             found.extend(_of_output(name, np.concatenate(want), np.concatenate(got), truth))
     return tuple(found)
 
@@ -38,9 +40,15 @@ def _of_output(name: str, want: Array, got: Array, truth: Array | None) -> Itera
         axis = channel_axes(want)[0]
         source, model = _classes(want, axis), _classes(got, axis)
         if source is not None and model is not None:
-            present = [1] if want.shape[axis] == 1 else np.union1d(source, model)
-            overlaps = [_overlap(source == kind, model == kind) for kind in present]
-            yield Agreement(name, "mask overlap", float(np.mean(overlaps)))
+            yield _mask_overlap(name, source, model)
+
+
+def _mask_overlap(name: str, source: Array, model: Array) -> Agreement:
+    """Average over the classes; of a mask of zeros and ones, take only the ones."""
+    present = np.union1d(source, model)
+    kinds = [1] if set(present.tolist()) <= {0, 1} else present
+    overlaps = [_overlap(source == kind, model == kind) for kind in kinds]
+    return Agreement(name, "mask overlap", float(np.mean(overlaps)))
 
 
 def _classes(scores: Array, axis: int) -> Array | None:

@@ -16,6 +16,9 @@ from tensormill_shared.formats import Format
 DEFAULT_BUDGET = 0.02
 MAX_GROUPS = 32
 """Past this many channels, those of like size are judged together, since each has few values."""
+_MIN_VALUES = 8
+_MAX_OFFSET = 10
+"""A channel's size is at most this many of its standard deviations, unless it is constant."""
 _GAP = 4
 """Channels whose sizes differ by this factor are never judged together."""
 
@@ -69,13 +72,24 @@ def _output(name: str, expected: list[Array], actual: list[Array], budget: float
     if not (pairs := [(want, got) for want, got in pairs if want.size]):
         return OutputError(name, 0.0, 0.0, passed=True)
     if pairs[0][0].dtype.kind != "f":
-        share = float(np.mean(np.concatenate([(want != got).ravel() for want, got in pairs])))
+        share = _share_wrong(pairs)
         return OutputError(name, share, None, share <= budget)
     if not all(np.isfinite(array).all() for pair in pairs for array in pair):
         return OutputError(name, None, None, passed=False)
     error = max(_by_channel(pairs, axis) for axis in _axes([want for want, _ in pairs]))
     largest = max(float(np.abs(got.astype(np.float64) - want).max()) for want, got in pairs)
     return OutputError(name, error, largest, error <= budget)
+
+
+def _share_wrong(pairs: list[tuple[Array, Array]]) -> float:
+    """In a map of labels, each class counts alike, so that a small object cannot vanish."""
+    want, got = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
+    wrong = want != got
+    if pairs[0][0].ndim < 3 or want.dtype.kind == "O":
+        return float(wrong.mean())
+    _, kinds, counts = np.unique(want, return_inverse=True, return_counts=True)
+    shares = np.bincount(kinds, wrong) / counts
+    return float(shares[counts >= _MIN_VALUES].max(initial=wrong.mean()))
 
 
 def _axes(arrays: list[Array]) -> list[int | None]:
@@ -86,12 +100,16 @@ def _axes(arrays: list[Array]) -> list[int | None]:
 
 
 def _by_channel(pairs: list[tuple[Array, Array]], axis: int | None) -> float:
-    def power(values: Array) -> Array:
+    def by_channel(values: Array) -> Array:
         rows = values.reshape(1, -1) if axis is None else np.moveaxis(values, axis, 0)
-        return np.asarray(np.square(rows, dtype=np.float64).reshape(len(rows), -1).sum(1))
+        return rows.reshape(len(rows), -1).astype(np.float64)
 
-    signal = np.sum([power(want) for want, _ in pairs], axis=0)
-    noise = np.sum([power(got.astype(np.float64) - want) for want, got in pairs], axis=0)
+    want, got = (np.hstack([by_channel(pair[side]) for pair in pairs]) for side in (0, 1))
+    signal, noise = np.square(want).mean(1), np.square(got - want).mean(1)
+    if want.shape[1] >= _MIN_VALUES:
+        # An offset, as in a temperature in kelvins, is no part of what must be kept.
+        spread = _MAX_OFFSET**2 * want.var(1)
+        signal = np.where(spread > 1e-8 * signal, np.minimum(signal, spread), signal)
     if not signal.any():
         return float(noise.any())
     # A channel of zeros has no size of its own, so it is held to a typical one's.

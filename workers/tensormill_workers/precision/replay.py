@@ -11,10 +11,12 @@ from tensormill_shared.arrays import Array, Tensors
 from tensormill_shared.errors import BadInput, WrongHere
 from tensormill_shared.packing import pack, unpack
 from tensormill_shared.wire import Packed
+from tensormill_workers.precision import budget
 from tensormill_workers.runtimes.protocol import Runtime
 
 LEAST_LIMIT = 0.01
 """Processors round differently; one that saturates or drops bits is off by far more."""
+_MANY = 8
 _MAX_BATCHES = 2
 _ENOUGH_BYTES = 256 << 10
 _MAX_BYTES = 256 << 20
@@ -71,11 +73,14 @@ def _difference(want: Array, got: Array) -> float:
     if want.shape != got.shape:
         return float("inf")
     if want.dtype.kind != "f":
-        # One label may flip at a tie; the levels of a quantized output may move by one.
+        # Of many labels one may flip at a tie; the levels of a quantized output may move by one.
         wrong = want != got
         if want.dtype.itemsize == 1 and want.dtype.kind in "iu":
             wrong = np.abs(want.astype(int) - got) > 1
-        return max(0, int(wrong.sum()) - 1) / max(1, want.size)
+        return max(0, int(wrong.sum()) - (want.size >= _MANY)) / max(1, want.size)
+    if want.ndim > 1 and want.size >= _MANY**2 * want.shape[-1] and np.isfinite(want).all():
+        # Each channel has values enough to be judged alone.
+        return budget.worst(budget.judge([{"": want}], [{"": got}], 0))
     finite = np.isfinite(want)
     distance = np.linalg.norm(got[finite].astype(np.float64) - want[finite])
     return float(distance / (np.linalg.norm(want[finite].astype(np.float64)) or 1))

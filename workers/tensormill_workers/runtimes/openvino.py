@@ -8,7 +8,7 @@ import numpy as np
 import openvino
 
 from tensormill_shared.arrays import Tensors
-from tensormill_shared.errors import CorruptFile, WrongHere
+from tensormill_shared.errors import CorruptFile, Unsupported, WrongHere
 from tensormill_shared.signature import Signature, TensorSpec
 from tensormill_workers import machine
 from tensormill_workers.runtimes.protocol import rejected
@@ -28,13 +28,8 @@ class OpenVinoRuntime:
         )
         # Left to itself, OpenVINO computes in bf16 wherever the CPU can.
         precision = model.get_rt_info(PRECISION_KEY).astype(str)
-        if precision == "bf16" and "BF16" not in core.get_property(
-            "CPU", "OPTIMIZATION_CAPABILITIES"
-        ):
-            raise WrongHere(
-                "This worker's CPU has no bf16 arithmetic.",
-                "Use another precision, or workers with AVX512-BF16 or AMX.",
-            )
+        if precision == "bf16":
+            require_bf16()
         settings = {
             "INFERENCE_PRECISION_HINT": precision,
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
@@ -43,7 +38,11 @@ class OpenVinoRuntime:
             "NUM_STREAMS": str(machine.cores() if threads == 1 else 1),
             "INFERENCE_NUM_THREADS": str(machine.cores() if threads == 1 else threads),
         }
-        self._model = core.compile_model(model, "CPU", settings)
+        try:
+            self._model = core.compile_model(model, "CPU", settings)
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())[-300:]
+            raise Unsupported(f"OpenVINO cannot run it: {reason}", "Convert it to onnx.") from error
         self._own = threading.local()
 
     def infer(self, inputs: Tensors) -> Tensors:
@@ -64,6 +63,15 @@ class OpenVinoRuntime:
 
 
 load = OpenVinoRuntime
+
+
+def require_bf16() -> None:
+    """Without it, OpenVINO would quietly compute in float32."""
+    if "BF16" not in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        raise WrongHere(
+            "This worker's CPU has no bf16 arithmetic.",
+            "Use another precision, or workers with AVX512-BF16 or AMX.",
+        )
 
 
 def _spec(port: Any) -> TensorSpec:

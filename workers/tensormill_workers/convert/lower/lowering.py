@@ -26,6 +26,10 @@ def at_precision(original: Original, target: Format) -> Conversion:
     context, precision = original.context, original.context.options.precision
     if precision is None or precision == "fp32":
         return original.export(target, context.out)
+    if precision == "bf16":
+        from tensormill_workers.runtimes.openvino import require_bf16
+
+        require_bf16()
     calibrates = precision == "int8" and not original.subject.has_learned_ranges
     trial = Trial.of(original, calibrates)
     # OpenVINO is lowered by way of the ONNX model that it is made from.
@@ -56,7 +60,7 @@ class Lowering:
         """Lower every layer, or the layers `first`; if that costs too much, lower fewer."""
         if not lowerer.layers:
             raise Unsupported(
-                f"The model has no float32 layer that {self._precision} applies to.",
+                f"The model has no float32 layer to gain from {self._precision}.",
                 "Leave out --precision, or choose another.",
             )
         self._say(f"Lowering {len(lowerer.layers)} layers")
@@ -92,18 +96,20 @@ class Lowering:
     def _judged(self, lowerer: Lowerer, layers: Sequence[str], out: Path) -> Conversion:
         shutil.rmtree(out)
         out.mkdir()
+        notes = []
         path, cases, self.chosen = lowerer.write(layers, out), self._trial.held_out, layers
         with closing(runtimes.load(self._target, path, THREADS)) as model:
             try:
                 actual = [model.infer(case.inputs) for case in cases]
                 recorded = replay.of(model, [case.inputs for case in cases])
             except BadInput as error:  # Rounding can push an index out of its table.
-                self._original.context.notes.append(f"In {self._precision}: {error.cause}")
+                notes.append(f"In {self._precision}: {error.cause}")
                 actual, recorded = [{} for _ in cases], None
         outputs = budget.judge(_expected(cases), actual, self._budget)
         comparable = all(output.error is not None for output in outputs)
         report = self._original.request.report(
             out,
+            notes,
             tolerance=self._budget,
             outputs=outputs,
             sample_rows=sum(rows_of(case.inputs) for case in cases),

@@ -49,7 +49,12 @@ class OnnxInt8:
             )
         self._outputs = {value.name for value in graph.model.graph.output}
         self._nodes = {
-            layer: [node for node in nodes if self._is_quantizable(node)]
+            layer: [
+                node
+                # Around matrix products these ops are norms and attention, which 8 bits ruin.
+                for node in (nodes if nodes[0].op_type.startswith("Conv") else nodes[:1])
+                if self._is_quantizable(node)
+            ]
             for layer, nodes in graph.members.items()
             if nodes[0].op_type in (*PRODUCTS, "Gather")
         }

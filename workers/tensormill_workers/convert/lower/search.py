@@ -13,7 +13,7 @@ _MARGINS = (0.85, 0.6, 0.3)
 def choices(
     layers: Sequence[str], error_of: Callable[[list[str]], float], budget: float
 ) -> Iterator[list[str]]:
-    """Yield ever fewer layers to lower, each set within the budget by `error_of`."""
+    """Yield ever fewer layers to lower, ending with the least sensitive alone."""
     count = min(len(layers), MAX_GROUPS)
     groups = [[layers[i] for i in part] for part in np.array_split(range(len(layers)), count)]
     alone = [error_of(group) for group in groups]
@@ -35,6 +35,8 @@ def choices(
             else:
                 bad, guess = guess, guess - 1 - (guess - good) // 4
         if not good:
-            return
+            break
         yield first(good)
         ceiling = good
+    if ceiling > 1:
+        yield first(1)

@@ -10,6 +10,8 @@ from tensormill_shared.signature import fixed_batch
 from tensormill_workers.convert.original import Original
 from tensormill_workers.convert.verify.samples import LARGE_ROW, SEED, Case, rows_of
 
+MIN_ROWS, MIN_LARGE_ROWS, LARGE_VALUES = 8, 2, 1000
+"""In each half. Fewer say too little about rows that are not among them."""
 MAX_ROWS = 512
 """In each half; of more samples, a random part is used."""
 MAX_VALUES = 2**23
@@ -36,11 +38,7 @@ class Trial:
         if original.given and (trial := cls._split(original, original.given)):
             return trial
         if calibrates:
-            raise BadInput(
-                "int8 needs real samples: some set its ranges, and different ones judge it."
-                + (" These do not split into two halves." if original.given else ""),
-                "Give --samples with at least a few dozen typical rows, or use int8-dynamic.",
-            )
+            raise too_few(bool(original.given))
         return cls([], original.proof.cases(), original.proof.cases(), None)
 
     @classmethod
@@ -60,7 +58,8 @@ class Trial:
             if len(distinct) == 2 * most:
                 break
         rows = list(distinct.values())
-        if (half := len(rows) // 2 // (size or 1) * (size or 1)) == 0:
+        half = len(rows) // 2 // (size or 1) * (size or 1)
+        if half < (MIN_LARGE_ROWS if row_values >= LARGE_VALUES else MIN_ROWS):
             return None
 
         def batches(chosen: list[int], step: int) -> list[Tensors]:
@@ -69,7 +68,14 @@ class Trial:
 
         def cases(chosen: list[int]) -> list[Case]:
             step = size or (2 if row_values >= LARGE_ROW else 32)
-            return [Case(b, original.subject.reference.infer(b)) for b in batches(chosen, step)]
+            made = [Case(b, original.subject.reference.infer(b)) for b in batches(chosen, step)]
+            for name, array in (item for case in made for item in case.expected.items()):
+                if array.dtype.kind == "f" and not np.isfinite(array).all():
+                    raise BadInput(
+                        f"The source's own {name!r} is not finite on some of the samples.",
+                        "Remove those rows; a lowered model must give finite answers.",
+                    )
+            return made
 
         calibration, held_out = rows[:half], rows[half : 2 * half if size else None]
         searched = max(1, max(4, MAX_SEARCH_VALUES // row_values) // (size or 1)) * (size or 1)
@@ -79,6 +85,15 @@ class Trial:
             cases(held_out),
             truth[held_out] if truth is not None and len(truth) == total else None,
         )
+
+
+def too_few(some_given: bool) -> BadInput:
+    return BadInput(
+        "Lowering it needs real samples: some set its ranges, and different ones judge it."
+        + (" These are too few." if some_given else ""),
+        f"Give --samples with at least {2 * MIN_ROWS} different typical rows "
+        f"({2 * MIN_LARGE_ROWS} if they are images), and better a hundred.",
+    )
 
 
 def _key(row: Array) -> object:

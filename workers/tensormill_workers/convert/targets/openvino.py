@@ -32,6 +32,8 @@ def write(path: Path, out: Path, bf16: bool) -> Path:
         openvino.frontend.GeneralFailure,
     ) as error:
         lines = [line.strip("- ") for line in str(error).splitlines() if line.startswith("--")]
+        if "Loop-" in str(error):
+            lines = ["it cannot take one of its loops, as those of masked recurrent layers."]
         raise Unsupported(
             f"OpenVINO cannot read the graph: {' '.join(lines) or str(error)[-300:]}",
             "Convert it to onnx.",
