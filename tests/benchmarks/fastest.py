@@ -1,6 +1,7 @@
 """`--to fastest` beside stock tf2onnx with ONNX Runtime, in one process and end to end."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -23,9 +24,10 @@ class Stock:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         self.session = onnxruntime.InferenceSession(path, options)
+        [self.input] = self.session.get_inputs()
 
     def infer(self, inputs):
-        return self.session.run(None, {"x": next(iter(inputs.values()))})
+        return self.session.run(None, {self.input.name: next(iter(inputs.values()))})
 
 
 def crops(folder, count):
@@ -62,7 +64,7 @@ def run(mill, stack_pid, work, titles=(*ROWS, "ResNet18, trained")):
         source = served.build(title, work, stock := work / "stock.onnx")
         baselines = [Stock(stock, threads) for threads in (1, machine.cores())]
         if title in ROWS:
-            shape = baselines[0].session.get_inputs()[0].shape[1:]
+            shape = baselines[0].input.shape[1:]
             samples = served.random_rows(title, shape, ROWS[title])
         else:
             samples = crops(Path(public, "photos"), 96)
@@ -83,6 +85,7 @@ def run(mill, stack_pid, work, titles=(*ROWS, "ResNet18, trained")):
                 *(f"{min(theirs) / our_seconds:.2f}x", f"{took:.0f}"),
             )
         )
+        print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)  # The whole table takes minutes.
         if title == "ResNet50":
             served_line = end_to_end(mill, model, stock, samples[:1], work)
     headers = ("Model", "Chosen", "Error", "Agreement", "ms", "Stock ms", "Our lead", "Build s")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -113,11 +114,11 @@ def random_rows(model_title, shape, count):
 
 if __name__ == "__main__":
     import keras
-    import tensorflow as tf
-    import tf2onnx
 
     keras.utils.set_random_seed(0)
     (built := MODELS[sys.argv[1]](keras)).save(sys.argv[2])
     for path in sys.argv[3:]:
-        specs = [tf.TensorSpec(built.input_shape, name="x")]
-        tf2onnx.convert.from_function(tf.function(built), specs, opset=17, output_path=path)
+        with tempfile.TemporaryDirectory() as saved:
+            built.export(saved, verbose=False)
+            stock = ["-m", "tf2onnx.convert", "--saved-model", saved, "--output", path]
+            subprocess.run([sys.executable, *stock], check=True)
