@@ -62,7 +62,8 @@ def run(mill, stack_pid, work, titles=(*ROWS, "ResNet18, trained")):
     rows, served_line, public = [], "", os.environ.get("TENSORMILL_PUBLIC_DATA")
     for title in (title for title in titles if title in ROWS or public):
         source = served.build(title, work, stock := work / "stock.onnx")
-        baselines = [Stock(stock, threads) for threads in (1, machine.cores())]
+        # In this order, so that threads left spinning slow only the least likely winner.
+        baselines = [Stock(stock, threads) for threads in (machine.cores(), 1)]
         if title in ROWS:
             shape = baselines[0].input.shape[1:]
             samples = served.random_rows(title, shape, ROWS[title])

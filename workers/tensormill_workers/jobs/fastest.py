@@ -28,6 +28,7 @@ from tensormill_workers.runtimes.protocol import Runtime
 _RUNTIMES = ("onnxruntime", "openvino", "ai-edge-litert")
 _CLEAR_LEAD = 0.95
 """A later candidate must take less than this share of the time, or noise would decide."""
+_LEAD_WITHOUT_BATCHING = 0.7
 
 
 class Candidates(Struct, frozen=True):
@@ -98,7 +99,9 @@ def choose(key: str, spec: ConvertSpec, context: Context) -> Done:
         timed = _timed(runners, _batch(inputs[0], runners[0].model, spec), bench.threads)
         best = 0
         for index, row in enumerate(timed):
-            if (row.latency_ms or 0) < _CLEAR_LEAD * (timed[best].latency_ms or 0):
+            loses_batching = runners[best].model.batchable > runners[index].model.batchable
+            lead = _LEAD_WITHOUT_BATCHING if loses_batching else _CLEAR_LEAD
+            if (row.latency_ms or 0) < lead * (timed[best].latency_ms or 0):
                 best = index
         timed[best] = replace(timed[best], chosen=True)
         winner, recorded = runners[best].model, replay.of(runners[best].runtime, inputs)
