@@ -27,7 +27,6 @@ _OWN_PRECISIONS: dict[object, Precision] = {FLOAT16: "fp16", BFLOAT16: "bf16", Q
 @dataclass(frozen=True)
 class Entrant:
     format: Format
-    precision: Precision
     folder: Path
     conversion: Conversion
 
@@ -50,7 +49,7 @@ def build_field(original: Original) -> Field:
     def enter(kind: Format, precision: Precision, build: Callable[[Path], Conversion]) -> None:
         try:
             folder = original.context.new_folder()
-            built.entrants.append(Entrant(kind, precision, folder, build(folder)))
+            built.entrants.append(Entrant(kind, folder, build(folder)))
         except (MemoryError, OSError):
             raise
         except Exception as error:  # One tool's fault costs only its own candidate.

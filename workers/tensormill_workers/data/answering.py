@@ -17,7 +17,7 @@ from tensormill_workers.data.target import Target
 def item_tensors(item: Item, target: Target) -> Tensors:
     """Return the model's inputs for one item, or raise its error."""
     if isinstance(item, Image):
-        return _image_tensors([target.image.pixels(item.data)], target)
+        return conform(_image_tensors([target.image.pixels(item.data)], target), target.signature)
     if isinstance(item, Bad):
         raise TensormillError.from_problem(item.problem)
     assert isinstance(item, Rows | Whole), "remote items are fetched first"
@@ -48,8 +48,7 @@ def answer(items: Sequence[Item], target: Target, batcher: Batcher) -> Iterator[
 
 
 def _image_tensors(pixels: Sequence[Array], target: Target) -> Tensors:
-    image = target.image
-    return conform({image.name: image.tensor(np.stack(pixels))}, target.signature)
+    return {target.image.name: target.image.tensor(np.stack(pixels))}
 
 
 def _answer_images(images: list[Image], target: Target, batcher: Batcher) -> Iterator[Outcome]:
@@ -73,7 +72,7 @@ def _answer_images(images: list[Image], target: Target, batcher: Batcher) -> Ite
                     names.append(name)
                     pixels.append(outcome)
             if names:
-                inputs = {target.image.name: target.image.tensor(np.stack(pixels))}
+                inputs = _image_tensors(pixels, target)
                 yield from _answer_rows(names, inputs, False, target.scaled_already, batcher)
 
 
